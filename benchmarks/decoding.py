@@ -17,14 +17,13 @@ import transformers
 from runs import table
 from timing import medians, peak_memory
 
-from repsnet.inference.card import open_model
-from repsnet.inference.stored import load_network
-from repsnet.model.decoder import Decoder
-from repsnet.model.decoding import generate
-from repsnet.model.halving import halved
-from repsnet.model.memory import Memory, round_up
-from repsnet.model.network import Network
-from repsnet.settings.schema import Decoding
+from repsnet.inference.metadata import load_model, open_model
+from repsnet.models.repsnet.beam_cache import generate
+from repsnet.models.repsnet.decoder import Decoder
+from repsnet.models.repsnet.fp16_linear import with_fp16_linears
+from repsnet.models.repsnet.memory import Memory, round_up
+from repsnet.models.repsnet.model import RepsNet
+from repsnet.settings.schema import DecodingConfig
 
 TOKENS = 48
 CASES = {"one greedy": (1, 1), "one beam 4": (1, 4), "eight beam 4": (8, 4)}
@@ -32,7 +31,7 @@ CASES = {"one greedy": (1, 1), "one beam 4": (1, 4), "eight beam 4": (8, 4)}
 Writer = Callable[[int, int, int], list[int]]  # texts, beams and tokens, to the lengths written
 
 
-def prefix_length(network: Network) -> int:
+def prefix_length(network: RepsNet) -> int:
     """For a question about two images, with one finding and the longest prior context."""
     model = network.settings.model
     images = 2 * (1 + network.memory_builder.grid**2)
@@ -44,13 +43,13 @@ def ours(decoder: Decoder, prefix: int) -> Writer:
         memory = Memory(
             torch.randn(texts, prefix, decoder.memory_width), torch.ones(texts, prefix).bool()
         )
-        settings = Decoding(beams=beams, min_tokens=tokens, max_tokens=tokens)
+        settings = DecodingConfig(beams=beams, min_tokens=tokens, max_tokens=tokens)
         return [len(text.tokens) for text in generate(decoder, memory, settings)]
 
     return write
 
 
-def stock(network: Network, vocabulary: int | None = None) -> transformers.PreTrainedModel:
+def stock(network: RepsNet, vocabulary: int | None = None) -> transformers.PreTrainedModel:
     model = transformers.AutoModelForCausalLM.from_pretrained(
         network.settings.model.decoder.backbone, n_layer=network.decoder.layers, dtype=torch.float32
     )
@@ -121,20 +120,20 @@ def timed(writers: dict[str, Writer], tokens: int, repeats: int) -> dict[str, di
 
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
-    command.add_argument("model", help="a model whose decoder is a GPT-2, such as report-small")
+    command.add_argument("model", help="a model whose decoder is a GPT-2, such as report-tuned")
     command.add_argument("--json", action="store_true", help="only the three systems' seconds")
     command.add_argument("--repeats", type=int, default=5)
     arguments = command.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    network = load_network(*open_model(arguments.model)).eval()
+    network = load_model(*open_model(arguments.model)).eval()
     decoder = network.decoder
-    if decoder is None or decoder.blueprint.architecture != "gpt2":
-        raise SystemExit(f"error: {arguments.model} has no GPT-2 decoder. Train report-small.")
+    if decoder is None or decoder.spec.architecture != "gpt2":
+        raise SystemExit(f"error: {arguments.model} has no GPT-2 decoder. Train report-tuned.")
 
     prefix, cut, whole = prefix_length(network), len(decoder.vocabulary.tokens), stock(network)
     writers = {
-        "repsnet": ours(halved(decoder), prefix),
+        "repsnet": ours(with_fp16_linears(decoder), prefix),
         "transformers": with_transformers(whole, prefix),
         "ctranslate2": with_ctranslate2(whole, prefix),
     }

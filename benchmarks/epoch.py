@@ -12,15 +12,12 @@ from timing import peak_memory
 
 import repsnet
 from repsnet.data.dataset import Dataset
-from repsnet.inference.card import open_model
+from repsnet.distributed import DistContext
+from repsnet.inference.metadata import open_model
+from repsnet.models.batch import Batch, StepContext
 from repsnet.settings.load import load_settings
-from repsnet.training.feed import Share
-from repsnet.training.group import Group
-from repsnet.training.objective import Supervised, Totals
-from repsnet.training.optimiser import make_optimiser
-from repsnet.training.plan import Plan, steps_an_epoch
-from repsnet.training.setup import new_student
-from repsnet.training.validation import Validation
+from repsnet.training.optim import make_optimiser
+from repsnet.training.recipe import build_components
 
 EPOCHS = 3
 
@@ -30,43 +27,37 @@ class BareLoop:
 
     def __init__(self, data: str, overrides: list[str]) -> None:
         settings, rows = load_settings("vqa-small", [f"data={data}", *overrides]), Dataset(data)
-        self._group, self._settings = Group(torch.device("cpu")), settings.train
-        student = new_student(settings, rows, ["train"], self._group)
-        self._network, self._feed = student.network, student.feed
-        parts = (student.network, student.features, student.prior)
-        self._objective = Supervised(*parts, self._group)
-        self._validate = Validation(*parts, rows, self._group)
-        self._optimiser = make_optimiser(student.network, settings.train)
-        plan = Plan(student.feed.sizes, settings.train, "")
-        steps = steps_an_epoch(student.feed.sizes, settings.train)
-        self._batches = list(map(plan.batch, range(steps)))
-        self._in_memory = list(map(student.feed.read, self._batches))
+        self._dist, self._clip = DistContext(torch.device("cpu")), settings.train.clip
+        parts = build_components(settings, rows, ["train"], self._dist)
+        self._model, self._loader, self._validate = parts.model, parts.loader, parts.validation()
+        self._optimiser = make_optimiser(parts.model)
+        self._in_memory = list(parts.loader)
 
-    def epoch(self, batches: Iterator[list[Share]] | None = None) -> float:
+    def epoch(self, steps: Iterator[list[Batch]] | None = None) -> float:
         start = time.perf_counter()
-        self._objective.start_epoch()
-        for shares in batches or self._in_memory:
+        self._model.train()
+        for [batch] in steps or self._in_memory:
             self._optimiser.zero_grad()
-            losses = self._objective.losses(shares[0], Totals.of(shares, self._group))
+            losses = self._model(batch, StepContext(batch.targets.counts, self._dist))
             sum(losses.values()).backward()
-            torch.nn.utils.clip_grad_norm_(self._network.parameters(), self._settings.clip)
+            torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._clip)
             self._optimiser.step()
-        self._network.eval()
+        self._model.eval()
         self._validate()
         return time.perf_counter() - start
 
     def waiting(self) -> float:
-        """The share of an epoch that it waits, when it is fed as a worker is."""
+        """The share of an epoch that it waits for the data loader."""
         waits = []
 
-        def fed() -> Iterator[list[Share]]:
+        def loaded() -> Iterator[list[Batch]]:
             asked = time.perf_counter()
-            for shares in self._feed.ahead(self._batches):
+            for batches in self._loader:
                 waits.append(time.perf_counter() - asked)
-                yield shares
+                yield batches
                 asked = time.perf_counter()
 
-        seconds = self.epoch(fed())
+        seconds = self.epoch(loaded())
         return sum(waits) / seconds
 
 

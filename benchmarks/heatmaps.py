@@ -13,16 +13,14 @@ from runs import drawn, parser, table, trained
 from repsnet.data.dataset import Dataset
 from repsnet.data.phantoms import FINDING_QUESTION, SIDE_QUESTION, SIZE_QUESTION
 from repsnet.data.schema import FINDINGS_QUESTION, Study
-from repsnet.inference.answering import Answerer, Request
-from repsnet.inference.card import open_model
-from repsnet.inference.evidence import add_evidence
-from repsnet.inference.features import ImageFeatures
-from repsnet.inference.query import Query
+from repsnet.inference.answering import Answerer
+from repsnet.inference.explanations import add_explanations
+from repsnet.inference.inputs import StudyInput
+from repsnet.inference.metadata import load_model, open_model
 from repsnet.inference.replies import Heatmap
-from repsnet.inference.stored import load_network
-from repsnet.model.backbones import build_backbone
-from repsnet.model.network import Network
-from repsnet.orchestration.demo import PHANTOM_STUDIES
+from repsnet.models.encoders.backbones import build_backbone
+from repsnet.models.repsnet.model import RepsNet
+from repsnet.workflows.demo import PHANTOM_STUDIES
 
 # Drawn anew: the demo's own 56 held-out findings cannot tell 75% from 85%.
 STUDIES, SEEDS = 250, {"validation": 1, "test": 2}
@@ -49,13 +47,13 @@ def hit(heatmaps: list[Heatmap], box: np.ndarray) -> bool:
     return bool(cells.max() > 0 and box.flat[cells.argmax()])
 
 
-def hits(network: Network, data: Dataset, studies: list[Study]) -> dict[str, list[bool]]:
-    answerer = Answerer(network, ImageFeatures(network), None, network.settings.decoding)
+def hits(network: RepsNet, data: Dataset, studies: list[Study]) -> dict[str, list[bool]]:
+    answerer = Answerer(network, None, network.settings.decoding)
     found = defaultdict(list)
     for study in studies:
-        views = answerer.features.of_studies(data, [study])
-        [answered] = answerer.answer(views, [Request(list(COLUMNS))])
-        add_evidence(network, Query([], heatmaps=True), views, answered)
+        views = network.image_features.of_studies(data, [study])
+        [answered] = answerer.answer(views, [StudyInput((), list(COLUMNS))])
+        add_explanations(network, answered, network.saliency(views, None, answered.findings))
         box = inside(study, data, network.vision.grid)
         for answer in answered.answers:
             heatmaps = answer.sentences[0].heatmaps if answer.sentences else answer.heatmaps
@@ -63,17 +61,18 @@ def hits(network: Network, data: Dataset, studies: list[Study]) -> dict[str, lis
     return found
 
 
-def arms(run: Path, data: Dataset) -> Iterator[tuple[str, Network]]:
-    network = load_network(*open_model(run)).requires_grad_(False)
+def arms(run: Path, data: Dataset) -> Iterator[tuple[str, RepsNet]]:
+    network = load_model(*open_model(run)).requires_grad_(False)
     yield "trained", network
     torch.manual_seed(0)
     model = network.settings.model
-    parts = {role: build_backbone(role, one, model) for role, one in network.blueprints.items()}
-    fresh = Network(network.settings, network.task, parts).eval().requires_grad_(False)
-    views = ImageFeatures(fresh).of_studies(data, [c.study for c in data.cases("train", stop=40)])
+    parts = {role: build_backbone(role, one, model) for role, one in network.specs.items()}
+    fresh = RepsNet(network.settings, network.task, parts).eval().requires_grad_(False)
+    views = fresh.image_features.of_studies(data, [c.study for c in data.cases("train", stop=40)])
     fresh.standardiser.fit(views.tokens[views.mask])
     yield "random", fresh
     fresh.vision, fresh.standardiser = network.vision, network.standardiser
+    fresh.image_features = network.image_features
     yield "random but for the encoder", fresh
 
 

@@ -14,13 +14,12 @@ import numpy as np
 import pyarrow as pa
 from runs import table
 
-from repsnet.retrieval.entries import Entry, Scope, Vectors, to_table
-from repsnet.retrieval.index import AnswerIndex
-from repsnet.retrieval.keys import Keys
-from repsnet.retrieval.shard import Shard
-from repsnet.settings.schema import Contrast
+from repsnet.retrieval.entries import IndexEntry, SearchFilter, Vectors, to_table
+from repsnet.retrieval.faiss_index import VectorIndex
+from repsnet.retrieval.index import AnswerIndex, Shard
+from repsnet.settings.schema import ContrastConfig
 
-WIDTH, NEAREST = Contrast().width, 10
+WIDTH, NEAREST = ContrastConfig().width, 10
 TOPICS, CLUSTERS = 50, 3000
 
 
@@ -60,7 +59,7 @@ def searched(indexes: Sequence[AnswerIndex], queries: Vectors) -> list[tuple[lis
     for query in queries:
         for number, index in enumerate(indexes):
             start = time.process_time()
-            hits = index.search(query, Scope("open"), NEAREST)
+            hits = index.search(query, SearchFilter("open"), NEAREST)
             seconds[number].append(time.process_time() - start)
             rows[number].append({hit.row for hit in hits})
     return [(found, 1000 * statistics.median(s)) for found, s in zip(rows, seconds, strict=True)]
@@ -71,15 +70,15 @@ def recall(found: Sequence[set], true: Sequence[set]) -> str:
     return f"{shares.mean():.3f} ± {1.96 * shares.std(ddof=1) / np.sqrt(len(shares)):.3f}"
 
 
-def as_loaded(texts: pa.Table, keys: Keys) -> tuple[AnswerIndex, int]:
+def as_loaded(texts: pa.Table, keys: VectorIndex) -> tuple[AnswerIndex, int]:
     """Through its stored form, with its bytes: codes, ids, centres, ranges and filters."""
     stored = faiss.serialize_index(keys.index)
-    shard = Shard(texts, Keys(faiss.deserialize_index(stored)))
+    shard = Shard(texts, VectorIndex(faiss.deserialize_index(stored)))
     return AnswerIndex([shard]), stored.nbytes + shard.filter_bytes
 
 
 def tuning(exact: AnswerIndex, small: AnswerIndex, sets: dict[str, Vectors]) -> Iterator[list[str]]:
-    lists = small.shards[0].keys.lists
+    lists = small.shards[0].vector_index.ivf
     shipped = lists.nprobe
     for name, queries in sets.items():
         [(true, _)] = searched([exact], queries)
@@ -99,10 +98,12 @@ def main() -> None:
     count, mixture = arguments.vectors, Mixture()
     faiss.omp_set_num_threads(1)
     vectors = mixture.draw(count, np.random.default_rng(1))
-    texts = to_table([Entry("", "", "", "", str(n), "open") for n in range(count)], range(count))
-    exact, exact_bytes = as_loaded(texts, Keys.exact(vectors))
+    texts = to_table(
+        [IndexEntry("", "", "", "", str(n), "open") for n in range(count)], range(count)
+    )
+    exact, exact_bytes = as_loaded(texts, VectorIndex.exact(vectors))
     start = time.process_time()
-    keys = Keys.compressed(vectors)
+    keys = VectorIndex.compressed(vectors)
     print(
         f"{count:,} vectors of width {WIDTH}, compressed in {time.process_time() - start:.0f} s\n"
     )

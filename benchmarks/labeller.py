@@ -11,9 +11,10 @@ import csv
 import json
 from pathlib import Path
 
-from repsnet.metrics.bootstrap import Bootstrap
+from repsnet.findings.labeller import labeller_for
+from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.metrics.findings import findings_statistics, per_finding
-from repsnet.metrics.labeller import present_findings
+from repsnet.metrics.jackknife import Jackknife, intervals
 from repsnet.metrics.mesh import coded_findings
 
 
@@ -25,19 +26,21 @@ def held_out_reports(folder: Path) -> list[dict[str, str]]:
 
 
 def print_agreement(reports: list[dict[str, str]], sections: tuple[str, ...]) -> None:
-    labelled = [present_findings("\n\n".join(row[name] for name in sections)) for row in reports]
+    chest = load_vocabulary("chest")
+    present = labeller_for(chest).present
+    labelled = [present("\n\n".join(row[name] for name in sections)) for row in reports]
     coded = [coded_findings(row["MeSH"]) for row in reports]
     print(f"\n{len(reports)} reports, {' and '.join(sections)}\n")
     print("| finding | coded | precision | recall | F1 |\n|---|---|---|---|---|")
-    for one in per_finding(labelled, coded):
+    for one in per_finding(labelled, coded, chest):
         rates = (
             "" if rate is None else f"{rate:.2f}" for rate in (one.precision, one.recall, one.f1)
         )
         print(f"| {one.finding} | {one.support} | {' | '.join(rates)} |")
-    bootstrap = Bootstrap([row["uid"] for row in reports])
-    for name, statistic in findings_statistics(labelled, coded).items():
-        if interval := bootstrap.interval(statistic):
-            print(f"\n{name}: {statistic.value():.3f} ({interval[0]:.3f} to {interval[1]:.3f})")
+    jackknife = Jackknife([row["uid"] for row in reports])
+    scores = jackknife.scores(findings_statistics(labelled, coded, chest))
+    for name, (low, high) in intervals(scores).items():
+        print(f"\n{name}: {scores[name].value:.3f} ({low:.3f} to {high:.3f})")
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 from PIL import Image
 
-import repsnet
 from repsnet.data.dataset import Dataset
+from repsnet.inference.predictor import Predictor
 from repsnet.serving import limits
 
 Probe = Callable[[httpx.Client], str]
@@ -75,15 +75,24 @@ def send(
                 return "wrong"
     else:
         reply = response.json()
+        reply.pop("study", None)  # a report's digest of the files, which the model never sees
     expected = replies[response.headers["Repsnet-Model"]]
     if reply["degraded"]:
         return "degraded" if same_without_a_shard(reply, expected) else "wrong"
     return "right" if same(reply, expected) else "wrong"
 
 
-def good_requests(dataset: str, runs: list[str]) -> list[Probe]:
+def small_request(picture: Image.Image, models: list[Predictor]) -> Probe:
+    """One closed question about one picture."""
+    fields = {"question": "Is the study normal?", "kind": "closed"}
+    replies = [model.answer(picture, fields["question"], kind="closed") for model in models]
+    expected = {reply.model: reply.model_dump(mode="json") for reply in replies}
+    return partial(send, "answer", [png(picture)], fields, expected)
+
+
+def good_requests(data: Dataset, models: list[Predictor]) -> list[Probe]:
     """Expected replies come from each model in this process, one request at a time."""
-    data, models, probes = Dataset(dataset), [repsnet.load(run) for run in runs], []
+    probes = []
     for route in ROUTES:
         seen = []
         for number, case in enumerate(islice(data.cases("train"), STUDIES)):

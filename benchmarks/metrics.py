@@ -10,10 +10,9 @@ from pycocoevalcap.rouge.rouge import Rouge
 from runs import parser, table
 from timing import medians, peak_memory
 
-from repsnet.metrics.corpus import Corpus
+from repsnet.metrics.corpus import Corpus, tokenise
 from repsnet.metrics.statistic import values
 from repsnet.metrics.text import overlap_statistics
-from repsnet.metrics.tokens import tokenise
 
 PAIRS = 10_000
 

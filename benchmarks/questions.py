@@ -1,14 +1,15 @@
 """Which questions `vqa-small` warns about on VQA-RAD. Its text encoder is frozen: no training."""
 
+import torch
 from runs import dataset, parser, table
 
 from repsnet.data.dataset import Dataset
-from repsnet.inference.cautions import question_points
-from repsnet.model.backbones import build_backbone
-from repsnet.model.network import Network
+from repsnet.distributed import DistContext
+from repsnet.inference.warnings import question_points
+from repsnet.models.repsnet.model import RepsNet
 from repsnet.settings.load import load_settings
-from repsnet.training.experience import familiar_questions
-from repsnet.training.setup import design
+from repsnet.training.labels import CaseStore, build_task
+from repsnet.training.validation import fit_question_detector
 
 # Model-written, before any was tried.
 OFF_TOPIC = (
@@ -31,20 +32,15 @@ def main() -> None:
     arguments = parser(__doc__).parse_args()
     data = Dataset(dataset(arguments.source, arguments.work / "data" / "vqa-rad"))
     settings = load_settings("vqa-small", ["model.vision.backbone=random:vit"])  # never used
-    task, blueprints = design(settings, list(data.cases("train")))
-    backbones = {
-        "vision": build_backbone("vision", blueprints["vision"], settings.model),
-        "text": build_backbone(
-            "text", blueprints["text"], settings.model, settings.model.text.backbone
-        ),
-    }
-    network = Network(settings, task, backbones).eval()
-    familiar = familiar_questions(network, data, task)
+    cases = CaseStore(data, ["train"], settings, DistContext(torch.device("cpu")))
+    task = build_task(settings, cases)
+    network = RepsNet.create(settings, task, cases).eval()
+    familiar = fit_question_detector(network, data, task)
     asked = [row.question for case in data.cases("test") for row in case.examples]
     rows = []
     for name, questions in (("the test split", asked), ("off topic", OFF_TOPIC)):
         new = [question for question in questions if task.kind_of(question) is None]
-        strange = familiar.strange(question_points(network, new))
+        strange = familiar.outliers(question_points(network, new))
         rows.append([name, str(len(questions)), str(len(new)), str(len(strange))])
     table(["questions", "asked", "not in training", "warned"], rows)
 

@@ -15,7 +15,7 @@ from runs import dataset, parser, table
 
 import repsnet
 from repsnet.data.dataset import Dataset
-from repsnet.inference.card import open_model
+from repsnet.inference.metadata import open_model
 from repsnet.orchestration.cluster import ray_session
 
 TIMES = (1, 10)

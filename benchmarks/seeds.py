@@ -4,18 +4,24 @@ from collections.abc import Sequence
 
 from runs import ranged, table
 
+from repsnet.comparison.outputs import read_origin
 from repsnet.evaluation.results import Evaluation
 from repsnet.evaluation.rows import from_parquet
-from repsnet.evaluation.scoring import Run
-from repsnet.metrics.seeds import Average, Jackknife, average, difference, interval
+from repsnet.evaluation.scoring import ScoredRun
+from repsnet.findings.labeller import labeller_for
+from repsnet.metrics.jackknife import Jackknife, SeedMean, average, difference, interval
 from repsnet.storage.files import read_bytes
 
-System = dict[str, Average]  # by score
+System = dict[str, SeedMean]  # by score
 
 
 def over_seeds(evaluations: Sequence[Evaluation]) -> tuple[System, dict[str, System]]:
     """The model and its controls, from one evaluation for each seed."""
-    runs = [Run.of(from_parquet(read_bytes(one.predictions))) for one in evaluations]
+    vocabulary = read_origin(evaluations[0].output).vocabulary
+    labeller = labeller_for(vocabulary) if vocabulary else None
+    runs = [
+        ScoredRun.of(from_parquet(read_bytes(one.predictions)), labeller) for one in evaluations
+    ]
     jackknife = Jackknife([row.owner for row in runs[0].rows])
 
     def system(seeds: list[dict]) -> System:

@@ -17,7 +17,7 @@ from timing import peak_memory
 
 import repsnet
 from repsnet.data.phantoms import write_phantoms
-from repsnet.model.vision import VisionEncoder
+from repsnet.models.encoders.vision import VisionEncoder
 
 RATES = [number / 2000 for number in range(1, 9)]
 

@@ -1,4 +1,4 @@
-"""What one training step of `report-small` costs, and from that an estimate for MIMIC-CXR."""
+"""What one training step of `report-small` costs with its decoder, and a MIMIC-CXR estimate."""
 
 import itertools
 import math
@@ -22,12 +22,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
+from repsnet.distributed import DistContext
 from repsnet.settings.load import load_settings
-from repsnet.training.group import Group
-from repsnet.training.loop import Loop, Phase
-from repsnet.training.objective import Supervised
-from repsnet.training.plan import Plan
-from repsnet.training.setup import new_student
+from repsnet.training.recipe import build_components
+from repsnet.training.trainer import Phase, Trainer
 
 STUDIES, BATCH = 48, 16
 FILM = (2544, 3056)  # a full-size chest radiograph
@@ -75,31 +73,32 @@ def cost(work: Callable[[], object]) -> tuple[float, int]:
 
 def measure(data: Dataset, overrides: list[str]) -> Step:
     fixed = [f"train.batch_size={BATCH}", "train.precision=fp32", "model.findings.probe=false"]
+    fixed += ["model.writer=decoder", "model.vision.layers=null", "model.findings.dist=core"]
     settings = load_settings("report-small", [f"data={data.uri}", *fixed, *overrides])
-    group = Group(torch.device("cpu"))
-    student = new_student(settings, data, ["train"], group)
-    objective = Supervised(student.network, student.features, student.prior, group)
-    objective.start_epoch()
-    loop = Loop(student.network, Phase("", "select", objective, student.feed, 1, 1), group)
-    batch = Plan(student.feed.sizes, settings.train, "").batch(0)
-    shares = student.feed.read(batch)
+    dist = DistContext(torch.device("cpu"))
+    components = build_components(settings, data, ["train"], dist)
+    phase = Phase("", "select", components.model, components.loader, components.memory, 1, 1)
+    trainer = Trainer(components.parallel, phase)
+    trainer.start_epoch()
+    batch = components.loader.sampler.global_batch(0)
+    batches = components.loader.read(batch)
 
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as flops:
-        loop.backward(shares)  # the counter does not see into the processor's fused attention
+        trainer.backward(batches)  # the counter does not see into the processor's fused attention
     with Operations() as operations:
-        loop._step(shares, 0)
+        trainer._step(batches, 0)
     reads = []
     for _ in range(3):
-        student.features.kept.clear()  # too few of a large dataset's pictures fit there to matter
-        reads.append(cost(lambda: student.feed.read(batch)))
+        components.model.image_features.kept.clear()  # it holds few of a large dataset's images
+        reads.append(cost(lambda: components.loader.read(batch)))
     return Step(
-        len(shares[0].images.images),
+        len(batches[0].images.images),
         statistics.median(read for _, read in reads),
         statistics.median(seconds for seconds, _ in reads),
-        statistics.median(cost(lambda: loop._step(shares, 0))[0] for _ in range(3)),
+        statistics.median(cost(lambda: trainer._step(batches, 0))[0] for _ in range(3)),
         flops.get_total_flops(),
         operations.count,
-        sum(p.grad.nbytes for p in student.network.parameters() if p.grad is not None),
+        sum(p.grad.nbytes for p in components.model.parameters() if p.grad is not None),
     )
 
 

@@ -1,4 +1,4 @@
-"""The studies of docs/studies.md. Each is one sweep: stop it at any time, and run it to resume."""
+"""The studies of ablations.md. Each is one sweep: stop it at any time, and run it to resume."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -24,7 +24,7 @@ from timing import medians, memory
 
 import repsnet
 from repsnet.data.dataset import Dataset
-from repsnet.inference.card import open_model
+from repsnet.inference.metadata import open_model
 
 CLIENTS, QUESTIONS = 16, 10
 
@@ -98,7 +98,7 @@ class Load:
 
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
-    command.add_argument("model", help="a report model with ten closed fields: report-small")
+    command.add_argument("model", help="a report model with ten closed fields: report-tuned")
     command.add_argument("data", help="a dataset, whose validation studies are sent")
     command.add_argument("--requests", type=int, default=48)
     command.add_argument("--repeats", type=int, default=3)

@@ -1,4 +1,4 @@
-"""`repsnet sweep` as a Ray job. It takes that command's arguments; see docs/sweeps.md."""
+"""`repsnet sweep` as a Ray job. It takes that command's arguments; see docs/training.md."""
 
 import sys
 

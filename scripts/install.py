@@ -2,7 +2,7 @@
 
 `pip install .` alone would bring several gigabytes of CUDA to a Linux machine with no GPU, and
 cannot put faiss-gpu in the place of faiss-cpu. Set GPU=0 or GPU=1 to overrule the detection.
-With no package index, install from the folder that --download fills: see docs/offline.md.
+With no package index, install from the folder that --download fills: see docs/install.md.
 """
 
 import argparse

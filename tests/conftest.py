@@ -21,7 +21,10 @@ _USED_MOTO = pytest.StashKey[bool]()
 def pytest_configure(config):
     """No test may reach the developer's own AWS account, Ray cluster, keys or cache."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "REPSNET_S3_")) or name in ("RAY_ADDRESS", "REPSNET_BACKBONES"):
+        if name.startswith(("AWS_", "MLFLOW_", "REPSNET_S3_")) or name in (
+            "RAY_ADDRESS",
+            "REPSNET_BACKBONES",
+        ):
             del os.environ[name]
     cache = tempfile.mkdtemp(prefix="repsnet-test-cache-")
     config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
@@ -211,6 +214,33 @@ def debug_run(phantom_dataset, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def vlm_run(phantom_dataset, tmp_path_factory):
+    """The URI of a `vlm-debug` run on those phantoms. Tests that change it work on a copy."""
+    import repsnet
+
+    run = tmp_path_factory.mktemp("vlm") / "run"
+    return repsnet.train("vlm-debug", phantom_dataset, run, ["train.epochs=1"], local=True).run
+
+
+@pytest.fixture(scope="session")
+def composer_run(tmp_path_factory):
+    """A `debug` run that plans the chest findings, and composes its text. It finds some of them."""
+    from repsnet.data.ingest import ingest
+    from repsnet.data.phantoms import write_phantoms
+    from repsnet.settings.load import load_settings
+    from repsnet.training.run import train_local
+
+    folder = tmp_path_factory.mktemp("composer")
+    table = write_phantoms(folder / "source", 140, size=64)
+    header, *rows = table.read_text().splitlines()
+    table.write_text("\n".join([header, *(row for row in rows if ",open," in row)]))
+    ingest(str(table), str(folder / "dataset"))
+    overrides = [f"data={folder / 'dataset'}", f"output={folder / 'run'}", "train.epochs=1"]
+    planned = ["model.findings.derive=true", "model.writer=composer", "train.select=bleu_4"]
+    return train_local(load_settings("debug", overrides + planned)).run
+
+
+@pytest.fixture(scope="session")
 def context_run(tmp_path_factory):
     """A blind `debug` run, on phantoms whose context "pain left" or "pain right" gives the side."""
     import csv
@@ -246,6 +276,30 @@ def ray_cluster(s3_endpoint):
         yield
 
 
+@pytest.fixture(scope="module")
+def on_two_workers(ray_cluster, tmp_path_factory):
+    """Runs a function of a `DistContext` on two workers, each a process, and gives both results."""
+    import ray
+    import torch
+
+    from repsnet.distributed import DistContext
+
+    rendezvous = (tmp_path_factory.mktemp("workers") / "rendezvous").as_uri()
+
+    @ray.remote(num_cpus=0)
+    class Worker:
+        def __init__(self, rank):
+            torch.distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=2)
+
+        def run(self, task):
+            return task(DistContext.current(torch.device("cpu")))
+
+    workers = [Worker.remote(rank) for rank in range(2)]
+    yield lambda task: ray.get([worker.run.remote(task) for worker in workers], timeout=300)
+    for worker in workers:
+        ray.kill(worker)
+
+
 @pytest.fixture
 def debug_settings(phantom_dataset, tmp_path):
     """Makes `debug` settings for the phantoms, with overrides and an output of the test's own."""
@@ -259,16 +313,18 @@ def debug_settings(phantom_dataset, tmp_path):
 
 
 @pytest.fixture
-def student(debug_settings):
-    """Makes an untrained `debug` network with its lessons, in this process."""
+def components(debug_settings):
+    """Makes an untrained `debug` model with its data, in this process."""
     import torch
 
     from repsnet.data.dataset import Dataset
-    from repsnet.training.group import Group
-    from repsnet.training.setup import new_student
+    from repsnet.distributed import DistContext
+    from repsnet.training.recipe import build_components
 
     def make(*overrides):
         settings = debug_settings("model.findings.probe=false", *overrides)
-        return new_student(settings, Dataset(settings.data), ["train"], Group(torch.device("cpu")))
+        return build_components(
+            settings, Dataset(settings.data), ["train"], DistContext(torch.device("cpu"))
+        )
 
     return make

@@ -1,4 +1,4 @@
-# Apply an overlay, not this. Secrets are only referred to: docs/kubernetes.md makes them.
+# Apply an overlay, not this. Secrets are only referred to: docs/cluster.md makes them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

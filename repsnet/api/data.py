@@ -6,14 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from repsnet.api.arguments import Uri, several
+from repsnet.api.arguments import Uri, fspath, several
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
+    from repsnet.comparison.results import Comparison
     from repsnet.data.summary import DatasetSummary
-    from repsnet.evaluation.results import Scores
+    from repsnet.evaluation.results import Evaluation, Scores
+    from repsnet.inference.describe import ModelSummary
+    from repsnet.inference.predictions import Predictions
+    from repsnet.models.encoders.snapshots import BackboneSnapshot
+    from repsnet.retrieval.io import IndexSummary
+    from repsnet.sweeps.results import SweepResult
 
 
 def ingest(
@@ -27,6 +31,7 @@ def ingest(
     fields: Sequence[str] = (),
     sections: Sequence[str] = (),
     headings: bool = False,
+    heading_names: Mapping[str, str] | None = None,
     max_images: int | None = None,
     reports: Uri | None = None,
     tags: Sequence[str] = (),
@@ -41,38 +46,42 @@ def ingest(
     test_where: Sequence[str] = (),
     train_only: Uri | Sequence[Uri] = (),
     append: bool = False,
+    own_flags: bool = False,
+    replace: bool = False,
     skip_bad: bool = False,
     left_out: Uri | None = None,
     overwrite: bool = False,
     address: str | None = None,
 ) -> DatasetSummary:
-    """Turn tables or known collections into a dataset, or add them to one."""
+    """Turn tables or known collections into a dataset, or add them to one.
+
+    `heading_names` gives the section of further headings, as in `{"Befund": "findings"}`.
+    """
     from pydantic import ValidationError
 
     from repsnet.data.ingest import IngestOptions, source_uris
     from repsnet.orchestration import ingest as job
 
     paths = {"reports": reports, "id_key": id_key, "id_map": id_map, "left_out": left_out}
+    lists = {"keep": keep, "fields": fields, "sections": sections, "tags": tags, "where": where}
+    lists |= {"validation_where": validation_where, "test_where": test_where}
     given = {
-        **{name: os.fspath(uri) for name, uri in paths.items() if uri is not None},
+        **{name: fspath(uri) for name, uri in paths.items()},
+        **{name: several(texts) for name, texts in lists.items()},
         "format": format,
         "encoding": encoding,
         "columns": columns,
-        "keep": several(keep),
-        "fields": several(fields),
-        "sections": several(sections),
-        "headings": headings,
+        "headings": headings or bool(heading_names),
+        "heading_names": heading_names,
         "max_images": max_images,
-        "tags": several(tags),
-        "where": several(where),
         "dates": dates,
         "resplit": resplit,
         "validation_fraction": validation_fraction,
         "test_fraction": test_fraction,
-        "validation_where": several(validation_where),
-        "test_where": several(test_where),
         "train_only": source_uris(train_only),
         "append": append,
+        "own_flags": own_flags,
+        "replace": replace,
         "skip_bad": skip_bad,
     }
     try:
@@ -86,7 +95,18 @@ def ingest(
     return job.ingest(source, dataset, options, address=address, overwrite=overwrite)
 
 
-def inspect(uri: Uri) -> BaseModel:
+def inspect(
+    uri: Uri,
+) -> (
+    DatasetSummary
+    | ModelSummary
+    | IndexSummary
+    | Evaluation
+    | Predictions
+    | BackboneSnapshot
+    | Comparison
+    | SweepResult
+):
     """Describe a dataset (with its audit), or anything else that repsnet wrote."""
     from repsnet.storage import artefact, files
 
@@ -105,16 +125,16 @@ def inspect(uri: Uri) -> BaseModel:
 
             return describe_predictions(uri)
         case "backbone":
-            from repsnet.model.mirror import describe_copy
+            from repsnet.models.encoders.snapshots import describe_snapshot
 
-            return describe_copy(uri)
+            return describe_snapshot(uri)
         case "comparison":
             from repsnet.comparison.results import read_comparison
 
             return read_comparison(uri)
         case None:
-            from repsnet.inference.card import RUN_STARTED
-            from repsnet.sweeps.folder import is_sweep, read_sweep
+            from repsnet.inference.metadata import RUN_STARTED
+            from repsnet.sweeps.state import is_sweep, read_sweep
 
             if is_sweep(uri):
                 return read_sweep(uri)
@@ -125,8 +145,8 @@ def inspect(uri: Uri) -> BaseModel:
     return describe(uri)
 
 
-def score(predictions: Uri, references: Uri) -> Scores:
+def score(predictions: Uri, references: Uri, *, vocabulary: Uri | None = "auto") -> Scores:
     """Score any system's texts: two tables with `id` and `text` columns."""
     from repsnet.evaluation import score as job
 
-    return job.score(os.fspath(predictions), os.fspath(references))
+    return job.score(os.fspath(predictions), os.fspath(references), fspath(vocabulary))

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, overload
 
-from repsnet.api.arguments import Uri, existing_model, several
+from repsnet.api.arguments import (
+    Uri,
+    decoding_overrides,
+    existing_model,
+    fspath,
+    several,
+    with_paths,
+)
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
@@ -17,36 +24,55 @@ if TYPE_CHECKING:
     from repsnet.inference.predictions import Predictions
     from repsnet.inference.predictor import Predictor
     from repsnet.inference.replies import Reply, Report
-    from repsnet.orchestration.demo import Demo
+    from repsnet.settings.load import Overrides, Preset
+    from repsnet.training.importing import ImportResult
     from repsnet.training.run import TrainResult
 
 
-def load(model: Uri, overrides: Sequence[str] = ()) -> Predictor:
+def load(model: Uri, overrides: Overrides = ()) -> Predictor:
     """Load a model or run folder, then call `.answer(images, questions)` as often as you like."""
     uri = existing_model(model)
     from repsnet.inference.predictor import Predictor
 
-    return Predictor.load(uri, several(overrides))
+    return Predictor.load(uri, decoding_overrides(overrides))
 
 
 def train(
-    preset: Uri,
+    preset: Preset,
     data: Uri | None = None,
     output: Uri | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     local: bool = False,
     overwrite: bool = False,
     address: str | None = None,
 ) -> TrainResult:
-    """Train, calibrate and index, from a preset or a settings file. An unfinished run resumes."""
+    """Train, calibrate and index, from a preset, a YAML file or a dict. A stopped run resumes."""
     from repsnet.settings.load import load_settings
 
-    places = [f"{key}={os.fspath(uri)}" for key, uri in (("data", data), ("output", output)) if uri]
-    settings = load_settings(os.fspath(preset), [*places, *several(overrides)])
+    settings = load_settings(preset, with_paths(overrides, data=data, output=output))
     from repsnet.orchestration import train as job
 
     return job.train(settings, local=local, overwrite=overwrite, address=address)
+
+
+def import_model(
+    model_id: Uri,
+    output: Uri,
+    overrides: Overrides = (),
+    *,
+    preset: Preset | None = None,
+    data: Uri | None = None,
+    overwrite: bool = False,
+) -> ImportResult:
+    """Make a repsnet model of a pretrained vision-language model, without training it.
+
+    With `data` it gets that dataset's answers, planner, calibration and index.
+    """
+    from repsnet.training import importing
+
+    changes = with_paths(overrides, data=data, output=output)
+    return importing.import_model(os.fspath(model_id), preset, changes, overwrite=overwrite)
 
 
 def evaluate(
@@ -57,23 +83,24 @@ def evaluate(
     by: Sequence[str] = (),
     output: Uri | None = None,
     overwrite: bool = False,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     address: str | None = None,
 ) -> Evaluation:
     """Score a model with intervals and controls; given a cluster, it answers on Ray."""
-    uri = existing_model(model)
+    uri, overrides = existing_model(model), decoding_overrides(overrides)
     from repsnet.evaluation import evaluate as job
     from repsnet.orchestration.predict import answering
+    from repsnet.storage.holds import holding
 
-    with answering(several(overrides), address) as answer:
+    with holding(dataset) as data, answering(overrides, address) as answer:
         return job.evaluate(
             uri,
-            os.fspath(dataset),
+            data,
             split=split,
             by=several(by),
-            output=None if output is None else os.fspath(output),
+            output=fspath(output),
             overwrite=overwrite,
-            overrides=several(overrides),
+            overrides=overrides,
             answer=answer,
         )
 
@@ -86,10 +113,11 @@ def predict(
     *,
     context: str | None = None,
     kind: Kind | None = None,
+    given: Mapping[str, str] | Sequence[str] = (),
     heatmaps: bool = False,
     overlays: Uri | None = None,
     overwrite: bool = False,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Reply: ...
 
 
@@ -100,10 +128,11 @@ def predict(
     *,
     template: Uri,
     context: str | None = None,
+    given: Mapping[str, str] | Sequence[str] = (),
     heatmaps: bool = False,
     overlays: Uri | None = None,
     overwrite: bool = False,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Report: ...
 
 
@@ -119,7 +148,7 @@ def predict(
     formats: Sequence[str] = (),
     overwrite: bool = False,
     address: str | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Predictions: ...
 
 
@@ -131,6 +160,7 @@ def predict(
     context: str | None = None,
     kind: Kind | None = None,
     template: Uri | None = None,
+    given: Mapping[str, str] | Sequence[str] = (),
     heatmaps: bool = False,
     overlays: Uri | None = None,
     dataset: Uri | None = None,
@@ -140,7 +170,7 @@ def predict(
     formats: Sequence[str] = (),
     overwrite: bool = False,
     address: str | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Reply | Report | Predictions:
     """Answer about one study in this process; or on Ray, about a split or a folder of images."""
     if isinstance(images, str) or not isinstance(images, Sequence):
@@ -155,26 +185,32 @@ def predict(
         if template is not None and (questions or kind):
             raise RepsNetError("--template brings its own questions. Leave out -q and --kind.")
         from repsnet.imaging.decode import read_study
+        from repsnet.inference.inputs import parse_given
         from repsnet.inference.overlays import earlier_overlays, write_overlays
         from repsnet.inference.templates import OWN, load_template
 
         # All that can be refused is read before the model, which takes seconds to load.
-        pictures, heatmaps = read_study(images), heatmaps or overlays is not None
+        decoded, heatmaps = read_study(images), heatmaps or overlays is not None
         form = None if template is None or template == OWN else load_template(template)
+        fixed = given if isinstance(given, Mapping) else parse_given(several(given))
         if overlays is not None:
             earlier_overlays(overlays, overwrite)
         predictor = load(model, overrides)
         reply: Reply | Report
         if template is None:
             asked = several(questions)
-            reply = predictor.answer(pictures, asked, context=context, kind=kind, heatmaps=heatmaps)
+            reply = predictor.answer(
+                decoded, asked, context=context, kind=kind, heatmaps=heatmaps, given=fixed
+            )
         else:
-            reply = predictor.report(pictures, form, context=context, heatmaps=heatmaps)
+            reply = predictor.report(decoded, form, context=context, heatmaps=heatmaps, given=fixed)
         if overlays is not None:
-            write_overlays(overlays, pictures, reply)
+            write_overlays(overlays, decoded, reply)
         return reply
-    if template is not None or heatmaps or overlays is not None:
-        raise RepsNetError("--template, --heatmaps and --overlays are for one study, not a batch.")
+    if template is not None or given or heatmaps or overlays is not None:
+        raise RepsNetError(
+            "--template, --given, --heatmaps and --overlays are for one study, not a batch."
+        )
     if dataset is not None and (images or questions or context or kind or folder):
         raise RepsNetError(
             "--dataset brings its own images and questions. Leave out IMAGE, --folder, "
@@ -188,6 +224,7 @@ def predict(
         raise RepsNetError("a batch needs --output, the folder to write the predictions to.")
     from repsnet.inference.predictions import check_formats
     from repsnet.storage.files import absolute
+    from repsnet.storage.holds import holding
 
     check_formats(several(formats))
     uri = existing_model(model)
@@ -195,31 +232,10 @@ def predict(
 
     source, target = absolute(dataset or folder or ""), absolute(output)
     chosen, to = (
-        job.Model.at(uri, several(overrides)),
+        job.ModelRef.at(uri, decoding_overrides(overrides)),
         job.Destination(target, several(formats), overwrite),
     )
     if dataset is None:
         return job.predict_folder(chosen, source, several(questions), to, address)
-    return job.predict_dataset(chosen, source, split or "test", to, address)
-
-
-def demo(
-    source: Uri | None = None,
-    *,
-    output: Uri | None = None,
-    preset: str | None = None,
-    studies: int | None = None,
-    overrides: Sequence[str] = (),
-    overwrite: bool = False,
-) -> Demo:
-    """Ingest, train, index, evaluate, serve and ask; on drawn phantoms if there is no source."""
-    from repsnet.orchestration.demo import run_demo
-
-    return run_demo(
-        None if source is None else os.fspath(source),
-        output=None if output is None else os.fspath(output),
-        preset=preset,
-        studies=studies,
-        overrides=several(overrides),
-        overwrite=overwrite,
-    )
+    with holding(source) as data:
+        return job.predict_dataset(chosen, data, split or "test", to, address)

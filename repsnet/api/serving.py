@@ -1,17 +1,20 @@
-"""Serving a model."""
+"""Serving a model, and changing its index."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from repsnet.api.arguments import Uri, existing_model, several
+from repsnet.api.arguments import Uri, decoding_overrides, existing_model, several
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from repsnet.inference.index_ops import IndexChange
     from repsnet.serving.server import Server
+    from repsnet.settings.load import Overrides
 
 DEFAULT_PORT = 8000
 
@@ -21,7 +24,7 @@ def serve(
     port: int = DEFAULT_PORT,
     *,
     host: str = "127.0.0.1",
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     templates: Sequence[Uri] = (),
     evidence: bool = True,
     replicas: int | None = None,
@@ -39,10 +42,42 @@ def serve(
     return running_server(
         uri,
         port,
-        several(overrides),
+        decoding_overrides(overrides),
         host=host,
         templates=[os.fspath(file) for file in files],
         evidence=evidence,
         replicas=replicas,
         queue=queue,
+    )
+
+
+def index(
+    model: Uri,
+    dataset: Uri | None = None,
+    *,
+    all_splits: bool = False,
+    remove_patients: Sequence[str] = (),
+    remove_studies: Sequence[str] = (),
+    shards: int | None = None,
+    overwrite: bool = False,
+    address: str | None = None,
+) -> IndexChange:
+    """Add a dataset's answers to a model's evidence, remove patients from it, or reshard it.
+
+    With `overwrite` the dataset replaces what is there. Given a cluster, it embeds on Ray.
+    """
+    uri = existing_model(model)
+    from repsnet.inference.index_ops import change_index
+    from repsnet.orchestration.cluster import on_cluster
+    from repsnet.orchestration.index import embed_on_ray
+
+    on_ray = partial(change_index, embed=partial(embed_on_ray, address=address))
+    return (on_ray if on_cluster(address) else change_index)(
+        uri,
+        dataset,
+        all_splits=all_splits,
+        remove_patients=several(remove_patients),
+        remove_studies=several(remove_studies),
+        shards=shards,
+        overwrite=overwrite,
     )

@@ -1,26 +1,29 @@
-"""Jobs that search over settings."""
+"""Hyperparameter sweeps, and the comparison of systems."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from repsnet.api.arguments import Uri, several
+from repsnet.api.arguments import Uri, fspath, several, with_paths
+from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from repsnet.comparison.results import Comparison
+    from repsnet.settings.load import Overrides
     from repsnet.sweeps.results import Dashboard, SweepResult
 
 DASHBOARD_PORT = 8080
 
 
 def sweep(
-    preset: Uri,
+    preset: Uri | Mapping[str, object],
     data: Uri | None = None,
     output: Uri | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     dry_run: bool = False,
     local: bool = False,
@@ -30,14 +33,13 @@ def sweep(
     storage: str | None = None,
 ) -> SweepResult:
     """Run a shipped sweep or a sweep file, export the winner and compare the trials. It resumes."""
-    from repsnet.sweeps.plan import load_plan
+    from repsnet.sweeps.config import load_sweep
 
-    places = [f"{key}={os.fspath(uri)}" for key, uri in (("data", data), ("output", output)) if uri]
-    plan = load_plan(os.fspath(preset), [*places, *several(overrides)])
+    config = load_sweep(preset, with_paths(overrides, data=data, output=output))
     from repsnet.orchestration import sweep as job
 
     return job.sweep(
-        plan,
+        config,
         dry_run=dry_run,
         local=local,
         retry_failed=retry_failed,
@@ -55,6 +57,43 @@ def dashboard(
     storage: str | None = None,
 ) -> AbstractContextManager[Dashboard]:
     """Show a sweep in optuna-dashboard for the length of a `with` block. Port 0 takes any."""
-    from repsnet.orchestration.dashboard import running_dashboard
+    from repsnet.sweeps.dashboard import running_dashboard
 
-    return running_dashboard(None if sweep is None else os.fspath(sweep), storage, host, port)
+    return running_dashboard(fspath(sweep), storage, host, port)
+
+
+def compare(
+    inputs: Sequence[Uri] | Uri,
+    *,
+    dataset: Uri | None = None,
+    references: Uri | None = None,
+    metric: str | None = None,
+    vocabulary: Uri | None = "auto",
+    scores: Sequence[str] | str = (),
+    output: Uri | None = None,
+    overwrite: bool = False,
+) -> Comparison:
+    """Compare sweeps, runs, evaluations and tables of predictions, each as `URI` or `NAME=URI`.
+
+    `scores` are tables of per-row scores from another tool, each as `NAME=TABLE`.
+    """
+    if isinstance(inputs, str | os.PathLike):
+        inputs = [inputs]
+    if not inputs:
+        raise RepsNetError("there is nothing to compare. Name a sweep, runs or tables.")
+    from repsnet.comparison import compare as job
+    from repsnet.comparison.inputs import ComparedSource
+    from repsnet.sweeps.state import is_sweep, read_experiment
+
+    sources = [ComparedSource.parse(os.fspath(one)) for one in inputs]
+    return job.compare(
+        sources,
+        {source: read_experiment(source.uri) for source in sources if is_sweep(source.uri)},
+        dataset=fspath(dataset),
+        references=fspath(references),
+        metric=metric,
+        vocabulary=fspath(vocabulary),
+        scores=several(scores),
+        output=output,
+        overwrite=overwrite,
+    )

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,13 +13,20 @@ from repsnet.cli import options, output
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
-    from repsnet.model.copying import Mirror
+    from repsnet.models.encoders.download import BackboneMirror
     from repsnet.orchestration.doctor import Diagnosis
 
 
 def backbones(
-    preset: Annotated[str, Argument(metavar="PRESET|FILE", help="A preset, or a YAML file.")],
-    folder: Annotated[str, Argument(metavar="FOLDER", help="Where to keep the copies.")],
+    preset: Annotated[
+        str, Argument(metavar="PRESET|FILE|MODEL", help="A preset, a YAML file, a model or a run.")
+    ],
+    folder: Annotated[
+        str | None,
+        Argument(
+            metavar="FOLDER", help="Where to keep the copies; a model's own folder by default."
+        ),
+    ] = None,
     overrides: Annotated[
         list[str] | None, Argument(metavar="KEY=VALUE", help="Settings that name other backbones.")
     ] = None,
@@ -27,17 +35,21 @@ def backbones(
     ] = False,
     json: options.Json = False,
 ) -> None:
-    """Copy a preset's backbones, for machines with no internet."""
+    """Copy a preset's or a model's backbones, for machines with no internet."""
     output.run(
-        lambda: api.backbones(preset, folder, overrides or (), overwrite=overwrite), json, _mirror
+        lambda: api.backbones(preset, folder, overrides or (), overwrite=overwrite),
+        json,
+        partial(_backbone_lines, in_model=folder is None),
     )
 
 
-def _mirror(mirror: "Mirror") -> Iterator[str]:
-    for copy in mirror.backbones:
-        yield f"{copy.name} (revision {copy.revision[:8]}): {copy.bytes / 1e6:,.0f} MB"
+def _backbone_lines(mirror: "BackboneMirror", in_model: bool) -> Iterator[str]:
+    for snapshot in mirror.backbones:
+        yield f"{snapshot.name} (revision {snapshot.revision[:8]}): {snapshot.bytes / 1e6:,.0f} MB"
     yield from (f"warning: {warning}" for warning in mirror.warnings)
-    if mirror.backbones:
+    if mirror.backbones and in_model:
+        yield f"The model loads from {mirror.folder}, wherever its folder is copied."
+    elif mirror.backbones:
         yield f"Train with backbones={mirror.folder}, or set REPSNET_BACKBONES to it."
 
 
@@ -45,10 +57,7 @@ def doctor(
     preset: Annotated[
         str, Argument(metavar="PRESET|FILE", help="The settings that you mean to train with.")
     ] = "vqa-small",
-    overrides: Annotated[
-        list[str] | None,
-        Argument(metavar="KEY=VALUE", help="data=DATASET output=RUN, and any other setting."),
-    ] = None,
+    overrides: options.RunSettings = None,
     storage: Annotated[
         list[str] | None,
         Option(metavar="FOLDER", help="Another folder that every node must write to. Repeatable."),
@@ -62,13 +71,13 @@ def doctor(
     found = output.run(
         lambda: api.doctor(preset, overrides or (), storage=storage or (), address=address),
         json,
-        _diagnosis,
+        _diagnosis_lines,
     )
     if failed := sum(not check.ok for check in found.checks):
         raise RepsNetError(f"{failed} of {len(found.checks)} checks failed.")
 
 
-def _diagnosis(found: "Diagnosis") -> Iterator[str]:
+def _diagnosis_lines(found: "Diagnosis") -> Iterator[str]:
     for node, checks in groupby(found.checks, lambda check: check.node):
         yield node
         for check in checks:
@@ -82,6 +91,3 @@ def _diagnosis(found: "Diagnosis") -> Iterator[str]:
                 break_on_hyphens=False,
             )
     yield from (f"warning: {warning}" for warning in found.warnings)
-
-
-COMMANDS = (backbones, doctor)

@@ -38,6 +38,10 @@ def ingest(
     headings: Annotated[
         bool, Option("--headings", help="Split each report at its headings.")
     ] = False,
+    heading: Annotated[
+        list[str] | None,
+        Option(metavar="SECTION=HEADING", help="Name a heading, as in findings=Befund."),
+    ] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="Of text that is not UTF-8, such as cp1251.")
     ] = None,
@@ -79,6 +83,12 @@ def ingest(
     append: Annotated[
         bool, Option("--append", help="Add to the dataset; no patient changes split.")
     ] = False,
+    own_flags: Annotated[
+        bool, Option("--own-flags", help="Append without the dataset's cohort and columns.")
+    ] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Appended images and answers replace the dataset's.")
+    ] = False,
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Leave out rows that cannot be used, and list them.")
     ] = False,
@@ -104,6 +114,7 @@ def ingest(
             fields=field or (),
             sections=section or (),
             headings=headings,
+            heading_names=_headings(heading or []),
             max_images=max_images,
             reports=reports,
             tags=tag or (),
@@ -118,6 +129,8 @@ def ingest(
             test_where=test_where or (),
             train_only=train_only or (),
             append=append,
+            own_flags=own_flags,
+            replace=replace,
             skip_bad=skip_bad,
             left_out=left_out,
             overwrite=overwrite,
@@ -136,6 +149,17 @@ def _roles(pairs: list[str]) -> dict[str, str]:
         if roles.setdefault(role, name) != name:
             raise RepsNetError(f"--column {pair}: {role} is already {roles[role]}. Give it once.")
     return roles
+
+
+def _headings(pairs: list[str]) -> dict[str, str]:
+    sections: dict[str, str] = {}
+    for pair in pairs:
+        section, equals, heading = pair.partition("=")
+        if not equals:
+            raise RepsNetError(f"--heading {pair}: write SECTION=HEADING, as in findings=Befund.")
+        if sections.setdefault(heading, section) != section:
+            raise RepsNetError(f"--heading {pair}: it is {sections[heading]} too. Give it once.")
+    return sections
 
 
 def inspect(
@@ -166,24 +190,22 @@ def _preview(image: str, out: str, frame: int | None, overwrite: bool) -> "BaseM
 
     if not out.lower().endswith(".png"):
         raise RepsNetError(f"{out}: a preview is a PNG. Give a name that ends in .png.")
-    pictures, png = read_study([image]), io.BytesIO()
-    frame = len(pictures) // 2 + 1 if frame is None else frame
-    if not 1 <= frame <= len(pictures):
-        raise RepsNetError(
-            f"--frame {frame}: the model gets frames 1 to {len(pictures)} of {image}."
-        )
+    frames, png = read_study([image]), io.BytesIO()
+    frame = len(frames) // 2 + 1 if frame is None else frame
+    if not 1 <= frame <= len(frames):
+        raise RepsNetError(f"--frame {frame}: the model gets frames 1 to {len(frames)} of {image}.")
     if files.exists(out) and not overwrite:
         raise RepsNetError(f"{out} exists. Choose another name, or pass --overwrite.")
-    picture = pictures[frame - 1]
-    picture.save(png, "PNG")
+    chosen = frames[frame - 1]
+    chosen.save(png, "PNG")
     files.write_bytes(out, png.getvalue())
     return Preview(
         output=files.absolute(out),
-        width=picture.width,
-        height=picture.height,
-        colour=picture.mode == "RGB",
+        width=chosen.width,
+        height=chosen.height,
+        colour=chosen.mode == "RGB",
         frame=frame,
-        frames=len(pictures),
+        frames=len(frames),
     )
 
 
@@ -194,10 +216,8 @@ def score(
     references: Annotated[
         str, Argument(metavar="REFERENCES", help="A table with the same ids and the true texts.")
     ],
+    vocabulary: options.Vocabulary = "auto",
     json: options.Json = False,
 ) -> None:
     """Score any system's texts against references."""
-    output.run(lambda: api.score(predictions, references), json)
-
-
-COMMANDS = (ingest, inspect, preview, score)
+    output.run(lambda: api.score(predictions, references, vocabulary=vocabulary), json)

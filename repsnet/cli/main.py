@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from repsnet import __version__
-from repsnet.cli import cluster, comparison, data, indexes, models, pipeline, serving, sweeps
+from repsnet.cli import cluster, data, findings, models, pipelines, serving, sweeps
 from repsnet.cli.output import printable
 from repsnet.errors import RepsNetError
 
@@ -19,17 +19,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can show variables, and so patient text
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    *data.COMMANDS,
-    *models.COMMANDS,
-    *indexes.COMMANDS,
-    *serving.COMMANDS,
-    *sweeps.COMMANDS,
-    *comparison.COMMANDS,
-    *pipeline.COMMANDS,
-    *cluster.COMMANDS,
+for command in (  # in the order that --help lists them
+    *(data.ingest, data.inspect, data.preview, data.score),
+    *(pipelines.demo, models.train, models.import_model, models.evaluate, models.predict),
+    *(serving.index, serving.serve),
+    *(sweeps.sweep, sweeps.dashboard, sweeps.compare),
+    *(pipelines.pipeline, cluster.backbones, cluster.doctor),
 ):
-    app.command()(command)
+    app.command("import" if command is models.import_model else None)(command)  # a keyword
+app.add_typer(findings.app, name="findings")
 
 
 def _show_version(wanted: bool) -> None:

@@ -8,49 +8,9 @@ from repsnet import api
 from repsnet.cli import options, output
 
 
-def demo(
-    source: Annotated[
-        str | None,
-        Argument(metavar="SOURCE", help="Data to ingest; synthetic phantoms if left out."),
-    ] = None,
-    folder: Annotated[
-        str | None,
-        Option("--output", metavar="FOLDER", help="Where to work; ./repsnet-demo/NAME by default."),
-    ] = None,
-    preset: Annotated[
-        str | None, Option(metavar="PRESET|FILE", help="Settings; chosen from the data by default.")
-    ] = None,
-    studies: Annotated[
-        int | None, Option(metavar="N", help="How many phantoms to draw; 490 by default.")
-    ] = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
-    ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Start afresh instead of reusing finished stages.")
-    ] = False,
-    json: options.Json = False,
-) -> None:
-    """Ingest, train, index, evaluate, serve and ask, in one go."""
-    output.run(
-        lambda: api.demo(
-            source,
-            output=folder,
-            preset=preset,
-            studies=studies,
-            overrides=overrides or (),
-            overwrite=overwrite,
-        ),
-        json,
-    )
-
-
 def train(
-    preset: Annotated[str, Argument(metavar="PRESET|FILE", help="A preset, or a YAML file.")],
-    overrides: Annotated[
-        list[str] | None,
-        Argument(metavar="KEY=VALUE", help="data=DATASET output=RUN, and any other setting."),
-    ] = None,
+    preset: options.Preset,
+    overrides: options.RunSettings = None,
     local: Annotated[
         bool, Option("--local", help="Run the same loop in this process, without Ray.")
     ] = False,
@@ -62,6 +22,34 @@ def train(
     output.run(
         lambda: api.train(
             preset, overrides=overrides or (), local=local, overwrite=overwrite, address=address
+        ),
+        json,
+    )
+
+
+def import_model(
+    model_id: Annotated[
+        str, Argument(metavar="MODEL_ID", help="A Hugging Face id, a folder or an s3:// folder.")
+    ],
+    folder: Annotated[str, Argument(metavar="OUTPUT", help="Where to write the model.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="KEY=VALUE", help="Settings, such as images.size=512.")
+    ] = None,
+    preset: Annotated[
+        str | None,
+        Option(metavar="PRESET|FILE", help="Start from these settings, such as vlm-small's."),
+    ] = None,
+    data: Annotated[
+        str | None,
+        Option(metavar="DATASET", help="Take its answers, calibrate on it and index it."),
+    ] = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Make a model of a pretrained vision-language model, untrained."""
+    output.run(
+        lambda: api.import_model(
+            model_id, folder, overrides or (), preset=preset, data=data, overwrite=overwrite
         ),
         json,
     )
@@ -120,6 +108,12 @@ def predict(
         str | None,
         Option(metavar="NAME|FILE", help="Fill in a report: chest-xray, model or a YAML file."),
     ] = None,
+    given: Annotated[
+        list[str] | None,
+        Option(
+            metavar="QUESTION=ANSWER", help="Fix a closed answer; the text follows. Repeatable."
+        ),
+    ] = None,
     heatmaps: Annotated[
         bool, Option("--heatmaps", help="Add a heatmap to each answer and each sentence.")
     ] = False,
@@ -164,6 +158,7 @@ def predict(
             context=context,
             kind=kind,
             template=template,
+            given=given or (),
             heatmaps=heatmaps,
             overlays=overlays,
             dataset=dataset,
@@ -177,6 +172,3 @@ def predict(
         ),
         json,
     )
-
-
-COMMANDS = (demo, train, evaluate, predict)

@@ -9,8 +9,7 @@ Dataset = Annotated[str, Argument(metavar="DATASET", help="A dataset folder.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished result.")]
 Address = Annotated[
-    str | None,
-    Option(metavar="HOST:PORT", help="A Ray cluster to join, instead of starting one."),
+    str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join, instead of starting one.")
 ]
 Spread = Annotated[
     str | None,
@@ -19,4 +18,16 @@ Spread = Annotated[
 Decoding = Annotated[
     list[str] | None,
     Option("--set", metavar="decoding.KEY=VALUE", help="Change a decoding setting. Repeatable."),
+]
+Vocabulary = Annotated[
+    str,
+    Option(
+        metavar="auto|chest|FILE|null",
+        help="The findings vocabulary. `auto` takes a shipped one only if it fits the references.",
+    ),
+]
+Preset = Annotated[str, Argument(metavar="PRESET|FILE", help="A preset, or a YAML file.")]
+RunSettings = Annotated[
+    list[str] | None,
+    Argument(metavar="KEY=VALUE", help="data=DATASET output=RUN, and any other setting."),
 ]

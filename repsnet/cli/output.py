@@ -1,4 +1,4 @@
-"""Standard output holds a command's result and nothing else."""
+"""Printing a command's result, which is all that standard output holds."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def run(job: Callable[[], R], as_json: bool, view: Callable[[R], Iterable[str]] 
 
 
 def emit(result: BaseModel, as_json: bool, lines: Iterable[str] | None = None) -> None:
-    """`lines` are for a result that `views` does not know."""
+    """Print a result as JSON or as text. `lines` are for a result that `views` does not know."""
     from repsnet.cli.views import view
 
     if sys.stderr.isatty():

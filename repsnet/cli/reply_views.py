@@ -1,36 +1,67 @@
-"""A reply or a report as lines for a person to read."""
+"""Replies and reports, formatted for the terminal."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from repsnet.cli.wrapping import warning_lines, wrapped
-from repsnet.inference.replies import Answer, Heatmap, Reply, Report
+from repsnet.exports.statuses import UNCONFIRMED_NOTE, is_positive, marked, skill_text, status_text
+from repsnet.inference.replies import Answer, Heatmap, PlannedFinding, Reply, Report, Section
 
 _DOUBTFUL = 0.5  # a word below this was less likely than all its rivals together
 
 
 def reply_lines(reply: Reply, references: Mapping[str, str]) -> Iterator[str]:
-    for answer in reply.answers:
-        yield answer.question
-        yield from _answer(answer)
-        if answer.question in references:
-            yield wrapped("  reference: ", references[answer.question])
-    yield from warning_lines(reply.warnings)
-    yield reply.notice
+    sections = [Section(title=answer.question, answer=answer) for answer in reply.answers]
+    return _lines(sections, reply, references)
 
 
 def report_lines(report: Report) -> Iterator[str]:
-    for section in report.sections:
+    return _lines(report.sections, report, {})
+
+
+def _lines(
+    sections: Sequence[Section], reply: Reply | Report, references: Mapping[str, str]
+) -> Iterator[str]:
+    """The warnings, the text, the positive findings, other answers, and the other findings."""
+    yield from warning_lines(reply.warnings)
+    others: dict[str, list[str]] = {"absent": [], "not assessed": []}
+    for section in sorted(sections, key=lambda it: _sort_key(it.answer)):
+        answer, finding = section.answer, section.answer.finding
+        reference = references.get(answer.question)
+        if finding and not is_positive(finding) and sections[1:] and reference is None:
+            others[finding.status].append(finding.name + " (given)" * answer.given)
+            continue
         yield section.title
-        yield from _answer(section.answer)
-    yield from warning_lines(report.warnings)
-    yield report.notice
+        yield from _finding(answer, finding) if finding else _answer(answer)
+        if reference is not None:
+            yield wrapped("  reference: ", reference)
+    for status, names in others.items():
+        if names:
+            yield wrapped(f"{status}: ", "; ".join(names))
+    if any(it.basis == "unchecked" for one in sections for it in one.answer.sentences):
+        yield wrapped("", UNCONFIRMED_NOTE)
+    yield reply.notice
+
+
+def _sort_key(answer: Answer) -> tuple[bool, bool]:
+    return answer.kind != "open", not (answer.finding and is_positive(answer.finding))
+
+
+def _finding(answer: Answer, finding: PlannedFinding) -> Iterator[str]:
+    yield f"  answer:    {status_text(finding)}{' (given)' * answer.given}"
+    if answer.given or finding.status == "not assessed":
+        return
+    if finding.skill and (skill := skill_text(finding.skill)):
+        yield wrapped("  skill:     ", skill)
+    if answer.heatmaps:
+        yield f"  heatmap:   {_peak(answer.heatmaps)}"
 
 
 def _answer(answer: Answer) -> Iterator[str]:
     measure = "confidence" if answer.kind == "closed" else "uncalibrated confidence"
-    said = f"{answer.answer} ({measure} {answer.confidence:.2f})"
+    text = marked(answer.answer, [it.end for it in answer.sentences if it.basis == "unchecked"])
+    shown = f"{text} (given)" if answer.given else f"{text} ({measure} {answer.confidence:.2f})"
     yield wrapped(
-        "  answer:    ", f"too unsure; the best guess is {said}" if answer.abstained else said
+        "  answer:    ", f"too unsure; the best guess is {shown}" if answer.abstained else shown
     )
     if answer.abstained and answer.alternatives:
         others = (f"{one.answer} ({one.confidence:.2f})" for one in answer.alternatives)
@@ -47,8 +78,8 @@ def _answer(answer: Answer) -> Iterator[str]:
 def _doubtful(answer: Answer) -> Iterator[str]:
     for word in answer.words:
         if word.confidence < _DOUBTFUL:
-            place = sum(sentence.start <= word.start for sentence in answer.sentences)
-            where = f"sentence {place}, " if answer.sentences[1:] else ""
+            number = sum(sentence.start <= word.start for sentence in answer.sentences)
+            where = f"sentence {number}, " if answer.sentences[1:] else ""
             yield f'"{answer.answer[word.start : word.end]}" ({where}{word.confidence:.2f})'
 
 

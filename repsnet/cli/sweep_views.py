@@ -1,16 +1,14 @@
-"""A sweep as lines for a person to read."""
-
-from __future__ import annotations
+"""Sweeps and comparisons, formatted for the terminal."""
 
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from repsnet.comparison.results import Comparison
+from repsnet.comparison.summary import extent
 from repsnet.progress import duration
-
-if TYPE_CHECKING:
-    from repsnet.sweeps.results import Best, SweepResult, TrialRecord
+from repsnet.sweeps.results import Best, SweepResult, TrialRecord
+from repsnet.sweeps.space import label, shown
 
 
 def sweep_lines(result: SweepResult) -> Iterator[str]:
@@ -23,7 +21,7 @@ def sweep_lines(result: SweepResult) -> Iterator[str]:
     yield _summary(result)
     if result.best:
         yield from _best(result, result.best)
-    yield from map(_wrapped, result.verdicts)
+    yield from map(_wrapped, filter(None, [result.recommendation, *result.verdicts]))
     yield from (_wrapped(f"warning: {warning}") for warning in result.warnings)
     if result.report:
         yield f"Report: {result.report}"
@@ -36,8 +34,6 @@ def _wrapped(text: str) -> str:
 
 
 def _trials(result: SweepResult) -> Iterator[str]:
-    from repsnet.sweeps.space import shown
-
     def outcome(trial: TrialRecord) -> list[str]:
         state = "retried" if trial.retried else trial.state
         value = "-" if trial.value is None else f"{trial.value:.3f}"
@@ -67,8 +63,6 @@ def _summary(result: SweepResult) -> str:
 
 
 def _best(result: SweepResult, best: Best) -> Iterator[str]:
-    from repsnet.sweeps.space import label
-
     mean = f" (mean of {best.seeds} seeds {best.mean:.3f})" * (best.seeds > 1)
     yield _wrapped(
         f"Best: trial {best.number}, {label(best.choices)}, with validation {result.metric} "
@@ -88,3 +82,14 @@ def _best(result: SweepResult, best: Best) -> Iterator[str]:
     if best.model:
         yield f"Model: {best.model}"
         yield f"Settings: {best.settings}"
+
+
+def comparison_lines(comparison: Comparison) -> Iterator[str]:
+    if comparison.recommendation:
+        yield from (*textwrap.wrap(comparison.recommendation, 100, break_on_hyphens=False), "")
+    yield from textwrap.wrap(f"{comparison.title}: {extent(comparison)}", 100)
+    for prefix, texts in (("- ", comparison.verdicts), ("warning: ", comparison.warnings)):
+        for text in texts:
+            yield from textwrap.wrap(prefix + text, 100, subsequent_indent=" " * len(prefix))
+    yield f"Report: {comparison.report}"
+    yield "Its tables are beside it, as Markdown and CSV."

@@ -1,4 +1,4 @@
-"""Commands that search over settings."""
+"""Commands that run hyperparameter sweeps and compare systems."""
 
 import signal
 import time
@@ -10,7 +10,6 @@ from typer import Argument, Option
 from repsnet import api
 from repsnet.api.sweeps import DASHBOARD_PORT
 from repsnet.cli import options, output
-from repsnet.cli.sweep_views import sweep_lines
 from repsnet.progress import say
 
 Storage = Annotated[
@@ -57,7 +56,6 @@ def sweep(
             storage=storage,
         ),
         json,
-        sweep_lines,
     )
 
 
@@ -82,4 +80,49 @@ def dashboard(
             time.sleep(0.5)
 
 
-COMMANDS = (sweep, dashboard)
+def compare(
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="[NAME=]URI...",
+            help="Sweeps, runs, evaluations or tables of predictions. Equal names are repeats.",
+        ),
+    ],
+    dataset: Annotated[
+        str | None,
+        Option(
+            metavar="FOLDER", help="The data to score runs and tables on; a run's own if left out."
+        ),
+    ] = None,
+    references: Annotated[
+        str | None, Option(metavar="TABLE", help="For tables alone: their references, by id.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="The score to test; rouge_l, or else accuracy.")
+    ] = None,
+    vocabulary: options.Vocabulary = "auto",
+    scores: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=TABLE", help="An input's per-row scores from outside. Repeatable."),
+    ] = None,
+    folder: Annotated[
+        str | None,
+        Option("--output", metavar="FOLDER", help="Under ./repsnet-comparisons by default."),
+    ] = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Say which differences between systems are real, and write a report."""
+    output.run(
+        lambda: api.compare(
+            inputs,
+            dataset=dataset,
+            references=references,
+            metric=metric,
+            vocabulary=vocabulary,
+            scores=scores or (),
+            output=folder,
+            overwrite=overwrite,
+        ),
+        json,
+    )

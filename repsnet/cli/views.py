@@ -1,4 +1,4 @@
-"""Results as lines for a person to read."""
+"""Results, formatted for the terminal."""
 
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,16 +8,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from repsnet.cli import comparison
 from repsnet.cli.reply_views import reply_lines, report_lines
-from repsnet.cli.sweep_views import sweep_lines
+from repsnet.cli.sweep_views import comparison_lines, sweep_lines
 from repsnet.cli.wrapping import warning_lines, wrapped
 from repsnet.comparison.results import Comparison
 from repsnet.data.summary import DatasetSummary
-from repsnet.evaluation.results import Evaluation, Group, Scores
+from repsnet.evaluation.results import Evaluation, Scores, Subgroup
 from repsnet.inference.replies import Reply, Report
-from repsnet.orchestration.demo import Demo
+from repsnet.metrics.statistic import direction
 from repsnet.sweeps.results import SweepResult
+from repsnet.workflows.demo import Demo
+from repsnet.workflows.pipeline import Pipeline
 
 _SYNTHETIC = "The data is synthetic: these scores say nothing about real patients."
 _HEADLINE = (
@@ -31,6 +32,7 @@ _HEADLINE = (
     "cider",
     "clef_bleu",
     "findings_f1_micro",
+    "word_edits",
 )
 _PER_GROUP = ("accuracy", "rouge_l", "findings_f1_micro")
 _LONGEST_LIST = 20
@@ -59,8 +61,10 @@ def view(result: BaseModel) -> Iterator[str]:
             return _dataset(result)
         case Demo():
             return _demo(result)
+        case Pipeline():
+            return iter([*_evaluation(result.evaluation), f"Model: {result.model}"])
         case Comparison():
-            return comparison.summary(result)
+            return comparison_lines(result)
         case SweepResult():
             return sweep_lines(result)
     return _fields(result.model_dump(mode="json"))
@@ -79,11 +83,13 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str
 
 def _dataset(summary: DatasetSummary) -> Iterator[str]:
     hidden = {"overlaps", "identifiers", "split_rule", "sources", "left_out", "notes", "warnings"}
+    hidden |= {"read_rule", "tag_key", "hashes_as_written"}
     rule = summary.split_rule.model_dump(mode="json", include={"test_where", "validation_where"})
+    rule["where"] = list(summary.read_rule.where) if summary.read_rule else []
     yield from _fields(summary.model_dump(exclude=hidden) | rule)
-    for number, tally in enumerate(summary.sources, start=1):
-        yield f"source {number} ({tally.format}): {tally}" if summary.sources[1:] else str(tally)
-        yield from (wrapped(f"{n:>9,}  ", cause) for cause, n in tally.left_out.items())
+    for number, counts in enumerate(summary.sources, start=1):
+        yield f"source {number} ({counts.format}): {counts}" if summary.sources[1:] else str(counts)
+        yield from (wrapped(f"{n:>9,}  ", cause) for cause, n in counts.left_out.items())
     yield from (wrapped("note: ", note) for note in summary.notes)
     yield from warning_lines(summary.warnings)
 
@@ -92,14 +98,19 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _cells(name: str, scored: Scores | Group, controls: Iterable[Mapping[str, float]]) -> list[str]:
-    """A score never stands without its interval and its controls."""
+def _cells(
+    name: str, scored: Scores | Subgroup, controls: Iterable[Mapping[str, float]]
+) -> list[str]:
+    """A score's cells: its value, its interval and its controls."""
     interval = " to ".join(map(_number, scored.intervals.get(name, ()))) or "-"
     beside = (_number(control.get(name)) for control in controls)
     return [_number(scored.metrics[name]), interval, *beside]
 
 
-def _scores(scores: Scores, only: Sequence[str] | None = None) -> Iterator[str]:
+def _scores(scores: Scores, only: Sequence[str] | None = None, *heading: str) -> Iterator[str]:
+    if scores.verdict:
+        yield from (wrapped("", scores.verdict), "")
+    yield from heading
     yield (
         f"{scores.examples:,} examples from {scores.owners:,} patients or studies; "
         f"{scores.distinct_outputs:,} distinct outputs"
@@ -108,19 +119,35 @@ def _scores(scores: Scores, only: Sequence[str] | None = None) -> Iterator[str]:
     names = [name for name in scores.metrics if only is None or name in only]
     rows = [[name, *_cells(name, scores, controls.values())] for name in names]
     yield from _table(["", "score", "95% interval", *controls], rows)
+    if lower := [name for name in names if direction(name) < 0]:
+        yield wrapped("Lower is better: ", ", ".join(lower))
+    yield from _drafts(scores)
     if controls:
-        yield "Controls, which a model that reads the image should beat:"
+        yield "Controls:"
         for name, control in scores.controls.items():
             yield wrapped(f"  {name}: ", control.description)
     yield from warning_lines(scores.warnings)
 
 
-def _evaluation(evaluation: Evaluation, *, brief: bool = False) -> Iterator[str]:
-    yield f"Scores of {evaluation.name} (model {evaluation.model}) on the {evaluation.split} split"
-    yield from _scores(evaluation, _HEADLINE if brief else None)
+def _drafts(scores: Scores) -> Iterator[str]:
+    if scores.drafts and (read := scores.drafts.findings):
+        yield wrapped(
+            "",
+            f'By the "{scores.vocabulary}" vocabulary, {read.abnormal_as_normal:,} of '
+            f"{read.abnormal:,} abnormal studies were drafted as normal, {read.missed:,} of "
+            f"{read.in_references:,} findings were missed and {read.invented:,} were invented.",
+        )
+    if saved := scores.edits_saved:
+        ends = " to ".join(f"{end:z.1f}" for end in saved.interval)
+        yield f"Word edits saved against the best template: {saved.value:z.1f} ({ends})"
+
+
+def _evaluation(evaluation: Evaluation, *, short: bool = False) -> Iterator[str]:
+    which = f"{evaluation.name} (model {evaluation.model}) on the {evaluation.split} split"
+    yield from _scores(evaluation, _HEADLINE if short else None, f"Scores of {which}")
     if evaluation.synthetic and not any("synthetic" in text for text in evaluation.warnings):
         yield _SYNTHETIC
-    if not brief:
+    if not short:
         yield from _groups(evaluation)
         yield f"Predictions: {evaluation.predictions}"
     yield f"Report: {evaluation.report}"
@@ -148,7 +175,7 @@ def _groups(evaluation: Evaluation) -> Iterator[str]:
 
 def _demo(demo: Demo) -> Iterator[str]:
     yield ""
-    yield from _evaluation(demo.evaluation, brief=True)
+    yield from _evaluation(demo.evaluation, short=True)
     yield ""
     what = "synthetic study" if demo.synthetic else "study"
     count = f"{len(demo.images)} image{'s' if len(demo.images) > 1 else ''}"

@@ -1,33 +1,33 @@
-"""From what the user names (sweeps, runs, evaluations and tables) to one study."""
+"""Building one experiment from the sweeps, runs, evaluations and tables that a user names."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from repsnet.comparison.experiment import Experiment, Trial
 from repsnet.comparison.outputs import HELD_OUT, Outputs, read_origin
-from repsnet.comparison.study import Study, Trial
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
-from repsnet.evaluation.origin import Origin
+from repsnet.evaluation.results import ModelOrigin
 from repsnet.evaluation.rows import KIND as EVALUATION
 from repsnet.settings.schema import FREE
 from repsnet.storage import files
 from repsnet.storage.artefact import kind_of
 
 SYSTEM = "system"  # the choice between things that have names, but no settings to tell them apart
-_CIRCUMSTANCES = {"seed", *FREE}
+_NOT_CHOICES = {"seed", *FREE}
 _MOST_KEYS = 3  # in the name of a choice
 
 
 @dataclass(frozen=True)
-class Source:
+class ComparedSource:
     uri: str
     name: str | None  # if the user gave one
 
     @classmethod
-    def parse(cls, text: str) -> "Source":
-        """`URI`, or `NAME=URI`."""
+    def parse(cls, text: str) -> "ComparedSource":
+        """Parse `URI` or `NAME=URI`."""
         name, _, uri = text.partition("=")
         if name and uri and "/" not in name and not files.exists(text) and files.is_empty(text):
             source = cls(files.absolute(uri), name)
@@ -40,20 +40,20 @@ class Source:
 
 @dataclass
 class _Run:
-    source: Source
-    origin: Origin
+    source: ComparedSource
+    origin: ModelOrigin
     evaluations: dict[Split, str] = field(default_factory=dict)
 
 
 def gather(
-    sources: Sequence[Source],
-    sweeps: Mapping[Source, Study],
+    sources: Sequence[ComparedSource],
+    sweeps: Mapping[ComparedSource, Experiment],
     outputs: Outputs,
     *,
     dataset: str | None,
     references: str | None,
-) -> Study:
-    """`sweeps` are those of the sources that are sweeps, which a higher layer reads."""
+) -> Experiment:
+    """Merge the sources. `sweeps` holds those that are sweeps, which a higher layer reads."""
     uris = [source.uri for source in sources]
     if twice := [uri for uri in uris if uris.count(uri) > 1]:
         raise RepsNetError(f"{twice[0]} is named twice. Name each input once.")
@@ -64,28 +64,29 @@ def gather(
             "their own references. Leave it out."
         )
     runs = _runs([one for one in sources if one not in sweeps and one not in tables], dataset)
-    studies = [s.model_copy(update={"title": one.name or s.title}) for one, s in sweeps.items()]
+    experiments = [s.model_copy(update={"title": one.name or s.title}) for one, s in sweeps.items()]
     if runs:
-        studies.append(_study_of_runs(runs))
-    study = _merged(studies)
-    for trial in study.trials:
-        trial.choices = trial.choices or {SYSTEM: study.title}
+        experiments.append(_experiment_of_runs(runs))
+    experiment = _merged(experiments)
+    for trial in experiment.trials:
+        trial.choices = trial.choices or {SYSTEM: experiment.title}
+    outputs.open(experiment.trials)
     if tables:
         for split in HELD_OUT:
-            if evaluated := [uri for trial in study.trials if (uri := getattr(trial, split))]:
+            if evaluated := [uri for trial in experiment.trials if (uri := getattr(trial, split))]:
                 outputs.rows(evaluated[0], split)
         if dataset:
             outputs.expect(Dataset(files.absolute(dataset)))
-        study.trials += _table_trials(tables, outputs, references)
-    return study
+        experiment.trials += _table_trials(tables, outputs, references)
+    return experiment
 
 
 def _is_table(uri: str) -> bool:
     return files.exists(uri) or kind_of(uri) == "predictions"
 
 
-def _runs(sources: Sequence[Source], dataset: str | None) -> list[_Run]:
-    """A model's validation and test evaluations are one run."""
+def _runs(sources: Sequence[ComparedSource], dataset: str | None) -> list[_Run]:
+    """The sources as runs: a model's validation and test evaluations are one."""
     runs: dict[tuple[object, ...], _Run] = {}
     for source in sources:
         for uri in _evaluations(source.uri, dataset):
@@ -119,7 +120,7 @@ def _evaluations(uri: str, dataset: str | None) -> list[str]:
     return evaluated(uri, dataset)
 
 
-def _study_of_runs(runs: Sequence[_Run]) -> Study:
+def _experiment_of_runs(runs: Sequence[_Run]) -> Experiment:
     unnamed = [run.origin for run in runs if not run.source.name]
     differences = iter(_differences(unnamed))
     names = _short_names([run.source.uri for run in runs])
@@ -136,14 +137,16 @@ def _study_of_runs(runs: Sequence[_Run]) -> Study:
         )
         for run, name in zip(runs, names, strict=True)
     ]
-    return Study(title=", ".join(dict.fromkeys(run.origin.name for run in runs)), trials=trials)
+    return Experiment(
+        title=", ".join(dict.fromkeys(run.origin.name for run in runs)), trials=trials
+    )
 
 
-def _differences(origins: Sequence[Origin]) -> list[dict[str, str]]:
+def _differences(origins: Sequence[ModelOrigin]) -> list[dict[str, str]]:
     """Each run's choices. Settings that only ever change together are one choice."""
     settings = [
         {"preset": origin.name, "trained on": origin.trained_on}
-        | {key: text for key, text in origin.settings.items() if key not in _CIRCUMSTANCES}
+        | {key: text for key, text in origin.settings.items() if key not in _NOT_CHOICES}
         for origin in origins
     ]
     together: defaultdict[tuple[int, ...], list[str]] = defaultdict(list)
@@ -161,26 +164,28 @@ def _differences(origins: Sequence[Origin]) -> list[dict[str, str]]:
     return choices
 
 
-def _merged(studies: Sequence[Study]) -> Study:
-    if len(studies) == 1:
-        return studies[0].model_copy(deep=True)
-    titles = [study.title for study in studies]
+def _merged(experiments: Sequence[Experiment]) -> Experiment:
+    if len(experiments) == 1:
+        return experiments[0].model_copy(deep=True)
+    titles = [experiment.title for experiment in experiments]
     trials = []
-    for number, study in enumerate(studies, start=1):
-        title = f"{study.title} ({number})" if titles.count(study.title) > 1 else study.title
-        for trial in study.trials:
+    for number, experiment in enumerate(experiments, start=1):
+        title = experiment.title + f" ({number})" * (titles.count(experiment.title) > 1)
+        for trial in experiment.trials:
             changes = {"name": f"{title}/{trial.name}", "choices": {"from": title} | trial.choices}
             trials.append(trial.model_copy(update=changes))
-    return Study(
+    return Experiment(
         title=", ".join(dict.fromkeys(titles)) or "Predictions",
         trials=trials,
-        metric=next((study.metric for study in studies if study.metric), None),
-        adaptive=any(study.adaptive for study in studies),
-        notes=[note for study in studies for note in study.notes],
+        metric=next((experiment.metric for experiment in experiments if experiment.metric), None),
+        adaptive=any(experiment.adaptive for experiment in experiments),
+        notes=[note for experiment in experiments for note in experiment.notes],
     )
 
 
-def _table_trials(tables: Sequence[Source], outputs: Outputs, given: str | None) -> list[Trial]:
+def _table_trials(
+    tables: Sequence[ComparedSource], outputs: Outputs, given: str | None
+) -> list[Trial]:
     trials = []
     for source, name in zip(tables, _short_names([one.uri for one in tables]), strict=True):
         splits = outputs.add_table(source.uri, given)
@@ -190,7 +195,7 @@ def _table_trials(tables: Sequence[Source], outputs: Outputs, given: str | None)
 
 
 def _short_names(uris: Sequence[str]) -> list[str]:
-    """As few of the paths' last parts as tell them apart."""
+    """The shortest endings of the paths that tell them apart."""
     parts = [uri.split("/") for uri in uris]
     for count in range(1, max(map(len, parts)) + 1):
         names = ["/".join(one[-count:]) for one in parts]

@@ -1,21 +1,24 @@
-"""What `compare` returns. Scores are fractions, and intervals cover 95%."""
+"""The result of `compare`. Scores are fractions, and intervals cover 95%."""
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
-from repsnet.comparison.study import Trial
+from repsnet.comparison.experiment import Trial
 from repsnet.data.schema import Split
-from repsnet.metrics.bootstrap import Interval
+from repsnet.metrics.statistic import Interval, direction
 from repsnet.storage.artefact import open_artefact
 from repsnet.storage.files import Uri
 from repsnet.text.formatting import Formatting
 
-KIND, VERSION = "comparison", 1
+KIND, VERSION = "comparison", 2
 RESULT, REPORT, MARKDOWN = "comparison.json", "report.html", "report.md"
 
-# "common" means the same for every system. "own" is against references formatted as it was taught.
-Footing = Literal["common", "own"]
+# "common" can be compared between any systems: the default tokens, or else both sides normalised.
+# "own" is against references formatted as the system's training text was.
+ReferenceMode = Literal["common", "own"]
 Verdict = Literal[
     "better", "worse", "no detectable difference", "needs more seeds", "cannot be tested"
 ]
@@ -30,15 +33,15 @@ class Score(Estimate):
     """A mean over seeds."""
 
     split: Split
-    footing: Footing
+    footing: ReferenceMode
     metric: str
     examples: int
     seeds: int
     controls: dict[str, Estimate]
 
 
-class Gap(BaseModel):
-    """`first` minus `second`, on the common footing."""
+class PairedDifference(BaseModel):
+    """`first` minus `second`, against the references that all systems share."""
 
     first: str
     second: str
@@ -46,7 +49,7 @@ class Gap(BaseModel):
     value: float
     interval: Interval | None = None
     p_value: float | None = None
-    corrected: float | None = None  # by Holm's method, over the gap's family
+    corrected: float | None = None  # by Holm's method, over its family of tests
     verdict: Verdict = "cannot be tested"
     seeds: int
     matched: int = 1  # combinations of the other choices that both were trained with
@@ -63,22 +66,28 @@ class System(BaseModel):
     seconds: float | None  # of training, for one seed
     distinct_outputs: int
     scores: list[Score]
-    over_controls: list[Gap] = []
-    to_leader: Gap | None = None
+    over_controls: list[PairedDifference] = []
+    findings_over_controls: list[PairedDifference] = []  # in findings F1, where another score ranks
+    to_leader: PairedDifference | None = None
 
-    def score(self, split: Split, metric: str, footing: Footing = "common") -> Score | None:
-        wanted = split, metric, footing
+    def score(self, split: Split, metric: str, mode: ReferenceMode = "common") -> Score | None:
+        wanted = split, metric, mode
         return next((s for s in self.scores if (s.split, s.metric, s.footing) == wanted), None)
+
+    def rank_by(self, split: Split, metric: str) -> float:
+        """The score with its sign set so that higher is better."""
+        score = self.score(split, metric)
+        return direction(metric) * score.value if score else -math.inf
 
 
 class Effect(BaseModel):
     choice: str
     metric: str
-    gaps: list[Gap]  # none if no two systems differ in this choice alone
+    gaps: list[PairedDifference]  # none if no two systems differ in this choice alone
 
 
 class Agreement(BaseModel):
-    """Between the systems' order on validation data and on test data."""
+    """Rank correlation between the systems' validation and test scores."""
 
     metric: str
     systems: int
@@ -89,8 +98,8 @@ class Agreement(BaseModel):
     winner_on_test: int  # its rank there
 
 
-class Similarity(BaseModel):
-    """Rows are candidates and columns references. The diagonal is between two seeds."""
+class OutputSimilarity(BaseModel):
+    """Scores between systems: rows are candidates, columns references, the diagonal two seeds."""
 
     split: Split
     normalised: bool
@@ -98,28 +107,32 @@ class Similarity(BaseModel):
     matrices: dict[str, list[list[float | None]]]
 
 
-class Outcome(BaseModel):
+class TrialOutcome(BaseModel):
     trial: Trial
     system: int | None
     values: dict[Split, float]  # of the ranking score
 
 
-class Size(BaseModel):
+class SplitSize(BaseModel):
     examples: int
     owners: int  # patients, or else studies
 
 
 class Comparison(BaseModel):
     title: str
+    recommendation: str = ""
     metric: str
+    vocabulary: str | None = None  # the name of the one that every findings score is by
+    normalised: bool = True  # whether formattings made "common" scores differ from `evaluate`'s
+    outside: list[str] = []  # the scores that came from another tool
     synthetic: bool
-    splits: dict[Split, Size]
+    splits: dict[Split, SplitSize]
     leader: int  # chosen on validation data, where there is any
     systems: list[System]
     effects: list[Effect]
     agreements: list[Agreement]
-    similarity: Similarity | None
-    trials: list[Outcome]
+    similarity: OutputSimilarity | None
+    trials: list[TrialOutcome]
     verdicts: list[str] = []
     warnings: list[str] = []
     output: str = ""  # the folder, and the files in it
@@ -127,14 +140,29 @@ class Comparison(BaseModel):
     markdown: str = ""
     tables: list[str] = []
 
+    @property
+    def chosen_on(self) -> Split:
+        """The split that ranks the systems."""
+        validated = any(system.score("validation", self.metric) for system in self.systems)
+        return "validation" if validated else "test"
+
     def system(self, number: int) -> System:
         return self.systems[number - 1]
 
 
+def both_scores(systems: Sequence[System], metric: str) -> dict[int, tuple[float, float]]:
+    """Validation and test score, by the number of each system that has both."""
+    pairs = {s.number: (s.score("validation", metric), s.score("test", metric)) for s in systems}
+    return {number: (a.value, b.value) for number, (a, b) in pairs.items() if a and b}
+
+
 def read_comparison(uri: Uri) -> Comparison:
-    """What `compare` returned when it wrote this folder."""
+    """Load the comparison that is stored in a folder."""
     stored = open_artefact(uri, KIND, VERSION)
     comparison = Comparison.model_validate_json(stored.read(RESULT))
+    scores = (score for system in comparison.systems for score in system.scores)
+    if stored.version == 1 and any(score.metric.startswith("findings") for score in scores):
+        comparison.vocabulary = "chest"  # that format read every text as a chest report
     comparison.output = stored.uri
     comparison.report, comparison.markdown = map(stored.file_uri, (REPORT, MARKDOWN))
     comparison.tables = [stored.file_uri(name) for name in stored.names() if name.endswith(".csv")]

@@ -3,6 +3,7 @@
 import datetime
 import operator
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,8 +16,13 @@ VIEW = "view"  # not a column: a condition on it chooses among a study's images
 
 _CONDITION = re.compile(r"([^<>=!]+)(!=|<=|>=|==?|<|>)([^<>=].*)", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_NUMBERS = {  # by their decimal mark; the other mark, a space or an apostrophe groups thousands
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{other} '\u2019]\d{{3}})+|\d*)"
+        rf"([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
 _AGE = re.compile(r"(\d{3})([DWMY])")  # as DICOM writes it
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
 _TIME = r"(?:[T ,]+\d{1,2}:?\d\d.*)?"
@@ -36,61 +42,68 @@ class Condition:
 
     @staticmethod
     def parse(text: str) -> "Condition":
-        found = _CONDITION.fullmatch(text.strip())
-        if not found:
+        match = _CONDITION.fullmatch(text.strip())
+        if not match:
             raise RepsNetError(
                 f'"{text}" is not a condition. Write it in quotes, as "site=north,east", '
                 '"site!=west", "age>=18" or "date<2024-01-01".'
             )
-        condition = Condition(*(part.strip() for part in found.groups()))
-        comparable = _NUMBER.fullmatch(condition.value) or _iso_date(condition.value)
+        condition = Condition(*(part.strip() for part in match.groups()))
+        comparable = _bound(condition.value) is not None or _iso_date(condition.value)
         if condition.sign in _ORDERS and not comparable:
-            raise RepsNetError(f'"{text}": compare with a number, or a date such as 2024-01-31.')
+            raise RepsNetError(
+                f'"{text}": compare with a number such as 1200 or 1.2, or a date such as '
+                "2024-01-31."
+            )
         return condition
 
     def holds(self, cell: str, dates: DateOrder | None = None) -> bool:
-        """A BadRowError says that the cell is not the date or number that is asked about."""
+        """Whether the cell meets the condition. BadRowError if it is no such date or number."""
         if self.sign not in _ORDERS:
             choices = [self.value, *map(str.strip, self.value.split(","))]
             return any(self._equals(cell, one, dates) for one in choices) != (self.sign == "!=")
         if bound := _iso_date(self.value):
             return bool(_ORDERS[self.sign](self._date(cell, dates), bound))
-        readings = [self._number(cell)]
-        if _THOUSANDS.fullmatch(cell) and "." not in self.value:
-            readings.append(float(cell.replace(".", "")))
-        first, *others = {bool(_ORDERS[self.sign](n, float(self.value))) for n in readings}
+        limit = _bound(self.value)
+        assert limit is not None  # `parse` has checked
+        first, *others = {bool(_ORDERS[self.sign](n, limit)) for n in self._numbers(cell)}
         if others:
             raise BadRowError(
-                f'"{self.column}" has a point that could mark thousands; if it is a decimal '
-                f"point, compare with {self.value}.0"
+                f'"{self.column}" has a point or comma that could mark thousands or decimals; '
+                f"compare with {self.value}.0 if decimals follow a point, or with {self.value},0 "
+                "if they follow a comma"
             )
         return first
 
     def _equals(self, cell: str, wanted: str, dates: DateOrder | None) -> bool:
         if day := _iso_date(wanted):
             return self._date(cell, dates) == day
+        if "," in cell and (parses := _parses(cell)).keys() == {","} and "," not in wanted:
+            return parses[","] == _bound(wanted)
         # One blank cell makes pandas write a column of whole numbers as 3.0.
         return wanted.casefold() in (cell.casefold(), re.sub(r"^(\d+)\.0+$", r"\1", cell))
 
-    def _number(self, cell: str) -> float:
+    def _numbers(self, cell: str) -> list[float]:
         if age := _AGE.fullmatch(cell):
-            return int(age[1]) / _PER_YEAR[age[2]]
+            return [int(age[1]) / _PER_YEAR[age[2]]]
         # Every date written 20240131 is above the number 2024, which is never what was meant.
         if _YEAR_FIRST.fullmatch(cell) and re.fullmatch(r"(19|20)\d\d", self.value):
             raise BadRowError(f'"{self.column}" is a date; compare it with {self.value}-01-01')
-        if not _NUMBER.fullmatch(cell):
+        if not (parses := _parses(cell)):
             raise BadRowError(f'"{self.column}" is not a number such as 1234.5')
-        return float(cell)
+        # The bound's decimal mark says which the cells have.
+        marked = [number for mark, number in parses.items() if mark in self.value]
+        return marked or list(parses.values())
 
     def _date(self, cell: str, dates: DateOrder | None) -> datetime.date:
         try:
-            if found := _YEAR_FIRST.fullmatch(cell):
-                return datetime.date(*(int(part) for part in found.groups() if part))
-            if found := _NAMED_MONTH.fullmatch(cell):
-                month = _MONTHS.split().index((found[2] or found[3])[:3].lower()) + 1
-                return datetime.date(int(found[5]), month, int(found[1] or found[4]))
-            if found := _YEAR_LAST.fullmatch(cell):
-                day, month = int(found[1]), int(found[3])
+            if match := _YEAR_FIRST.fullmatch(cell):
+                return datetime.date(*(int(part) for part in match.groups() if part))
+            if match := _NAMED_MONTH.fullmatch(cell):
+                month = _MONTHS.split().index((match[2] or match[3])[:3].lower()) + 1
+                return datetime.date(int(match[5]), month, int(match[1] or match[4]))
+            if match := _YEAR_LAST.fullmatch(cell):
+                day, month = int(match[1]), int(match[3])
                 if dates is None and day != month and max(day, month) <= 12:
                     raise BadRowError(
                         f'"{self.column}" could have its day or its month first; pass --dates '
@@ -98,10 +111,28 @@ class Condition:
                     )
                 if dates == "month-first" or (dates is None and month > 12):
                     day, month = month, day
-                return datetime.date(int(found[4]), month, day)
+                return datetime.date(int(match[4]), month, day)
         except (ValueError, OverflowError):
             pass  # no such day
         raise BadRowError(f'"{self.column}" is not a date such as 2024-01-31')
+
+
+def _parses(text: str) -> dict[str, float]:
+    """The number under each decimal mark that fits: "1,200" is 1.2 or 1200, and "41,5" is 41.5."""
+    text = unicodedata.normalize("NFKC", text)
+    return {
+        mark: float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, "."))
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(text)
+    }
+
+
+def _bound(text: str) -> float | None:
+    """The number that a condition compares with. There a point is always decimal."""
+    parses = _parses(text)
+    if "," in text and len(parses) > 1:
+        return None
+    return next(iter(parses.values()), None)
 
 
 def _iso_date(text: str) -> datetime.date | None:

@@ -1,7 +1,7 @@
 """The dataset format: studies and examples as Parquet, in the same order, read as a stream."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
@@ -22,20 +22,22 @@ from repsnet.storage.artefact import open_artefact
 from repsnet.storage.files import absolute, open_input
 
 KIND = "dataset"
-VERSION = 2
+VERSION = 3
+_OLDEST = 2
 
 _STUDIES, _EXAMPLES, _SUMMARY = "studies.parquet", "examples.parquet", "summary.json"
-_LEFT_OUT = "left_out.parquet"
+_LEFT_OUT, _REPLACED = "left_out.parquet", "replaced.txt"
 _GROUP_ROWS = 4096
 _BATCH_STUDIES = 256  # turned into Python objects at a time
 _BITS = {split: 1 << position for position, split in enumerate(SPLITS)}
 _TEXT = pa.string()
 
+_IMAGE = pa.struct([("sha256", _TEXT), ("view", _TEXT), ("modalities", pa.list_(_TEXT))])
 _STUDY_SCHEMA = pa.schema(
     [
         ("study_id", _TEXT),
         ("splits", pa.list_(_TEXT)),
-        ("images", pa.list_(pa.struct([("sha256", _TEXT), ("view", _TEXT)]))),
+        ("images", pa.list_(_IMAGE)),
         ("patient_id", _TEXT),
         ("context", _TEXT),
         ("metadata", pa.map_(_TEXT, _TEXT)),
@@ -51,7 +53,9 @@ _EXAMPLE_SCHEMA = pa.schema(
 )
 
 
-def write_tables(folder: Path, cases: Sequence[Case], summary: DatasetSummary) -> None:
+def write_tables(
+    folder: Path, cases: Sequence[Case], summary: DatasetSummary, replaced: Set[str] = frozenset()
+) -> None:
     with (
         pq.ParquetWriter(folder / _STUDIES, _STUDY_SCHEMA, write_page_checksum=True) as studies,
         pq.ParquetWriter(folder / _EXAMPLES, _EXAMPLE_SCHEMA, write_page_checksum=True) as examples,
@@ -67,6 +71,8 @@ def write_tables(folder: Path, cases: Sequence[Case], summary: DatasetSummary) -
             examples.write_table(pa.Table.from_pylist(rows, _EXAMPLE_SCHEMA), _GROUP_ROWS)
     if summary.left_out:
         pq.write_table(pa.Table.from_pylist(list(map(dict, summary.left_out))), folder / _LEFT_OUT)
+    if replaced:
+        (folder / _REPLACED).write_text("\n".join(sorted(replaced)), encoding="ascii")
     text = summary.model_dump_json(indent=1, exclude={"uri", "fingerprint", "left_out"})
     (folder / _SUMMARY).write_text(text, encoding="utf-8")
 
@@ -76,7 +82,7 @@ def _study_row(case: Case) -> dict[str, object]:
     return {
         "study_id": study.id,
         "splits": [split for split in SPLITS if split in splits],
-        "images": [{"sha256": image.sha256, "view": image.view} for image in study.images],
+        "images": [(image.sha256, image.view, image.modalities) for image in study.images],
         "patient_id": study.patient_id,
         "context": study.context,
         "metadata": sorted(study.metadata.items()),
@@ -89,8 +95,16 @@ class Dataset:
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         self.artefact = open_artefact(absolute(uri), KIND, VERSION)
         self.uri: str = self.artefact.uri
+        if self.artefact.version < _OLDEST:
+            raise RepsNetError(
+                f"{self.uri} has dataset format {self.artefact.version}, which is no longer read. "
+                "Ingest its source again with --overwrite."
+            )
         self.fingerprint: str = self.artefact.fingerprint
-        stored = self._stored = DatasetSummary.model_validate_json(self.artefact.read(_SUMMARY))
+        stored = DatasetSummary.model_validate_json(self.artefact.read(_SUMMARY))
+        if self.artefact.version < 3 and stored.id_key:
+            stored = stored.model_copy(update={"hashes_as_written": True})
+        self._stored = stored
         self.splits: Mapping[Split, int] = stored.splits
         self.synthetic: bool = stored.synthetic
         self.warnings: list[str] = stored.warnings
@@ -98,16 +112,21 @@ class Dataset:
         self._images: ImageReader | None = None
 
     def __reduce__(self) -> tuple[type["Dataset"], tuple[str]]:
-        return Dataset, (self.uri,)  # a worker opens its own files
+        return Dataset, (self.artefact.generation,)  # a worker opens its own files
 
     @cached_property
     def summary(self) -> DatasetSummary:
-        """With the rows left out, which can be many, and which a worker therefore never loads."""
+        """The summary with the rows left out. Those can be many, so a worker never loads it."""
         known: dict[str, object] = {"uri": self.uri, "fingerprint": self.fingerprint}
         if self.artefact.names(_LEFT_OUT):
             file = pq.ParquetFile(pa.BufferReader(self.artefact.read(_LEFT_OUT)))
             known["left_out"] = [LeftOut(**row) for row in file.read(use_threads=False).to_pylist()]
         return self._stored.model_copy(update=known)
+
+    def replaced(self) -> list[str]:
+        """Digests of the answers that corrections have replaced."""
+        stored = self.artefact.names(_REPLACED)
+        return self.artefact.read(_REPLACED).decode().split() if stored else []
 
     def require(self, split: str) -> Split:
         for known in SPLITS:
@@ -130,27 +149,27 @@ class Dataset:
 
         `start` and `stop` slice them; only the row groups that hold the slice are read.
         """
-        wanted, starts = splits or SPLITS, self._outline[1]
+        wanted, starts = splits or SPLITS, self._row_index[1]
         positions = self._positions(splits)[start:stop]
         with self._table(_STUDIES) as studies, self._table(_EXAMPLES) as examples:
-            for at in range(0, len(positions), _BATCH_STUDIES):
-                batch = positions[at : at + _BATCH_STUDIES]
+            for offset in range(0, len(positions), _BATCH_STUDIES):
+                batch = positions[offset : offset + _BATCH_STUDIES]
                 spans = [range(starts[study], starts[study + 1]) for study in batch]
                 rows = iter(examples.take([row for span in spans for row in span]))
                 for study, span in zip(studies.take(batch), spans, strict=True):
                     yield _case(study, [r for r in islice(rows, len(span)) if r["split"] in wanted])
 
     def image(self, sha256: str) -> Image.Image:
-        """Safe in threads: two that come first at once only read the index twice."""
+        """An image by its hash. Thread-safe: at worst, the index is read twice."""
         if self._images is None:
             self._images = ImageReader(self.artefact)
         return self._images.read(sha256)
 
     def _positions(self, splits: Sequence[Split]) -> np.ndarray:
-        return np.flatnonzero(self._outline[0] & sum(map(_BITS.__getitem__, {*splits} or SPLITS)))
+        return np.flatnonzero(self._row_index[0] & sum(map(_BITS.__getitem__, {*splits} or SPLITS)))
 
     @cached_property
-    def _outline(self) -> tuple[np.ndarray, np.ndarray]:
+    def _row_index(self) -> tuple[np.ndarray, np.ndarray]:
         """Each study's splits as bits, and the row of its first example: 9 bytes a study."""
         bits, starts, row, last = [], [], 0, ""
         with self._table(_EXAMPLES) as examples:
@@ -184,13 +203,15 @@ class _Table:
         return (self._read(number, columns) for number in range(self._file.num_row_groups))
 
     def take(self, rows: Sequence[int] | np.ndarray) -> list[dict[str, Any]]:
-        wanted, found = np.asarray(rows), []
+        wanted, records = np.asarray(rows), []
         numbers = np.searchsorted(self._starts, wanted, side="right") - 1
         for number in np.unique(numbers).tolist():
             if number != self._number:
                 self._number, self._group = number, self._read(number)
-            found += self._group.take(wanted[numbers == number] - self._starts[number]).to_pylist()
-        return found
+            records += self._group.take(
+                wanted[numbers == number] - self._starts[number]
+            ).to_pylist()
+        return records
 
     def _read(self, number: int, columns: Sequence[str] | None = None) -> pa.Table:
         with self._checked():
@@ -205,7 +226,10 @@ class _Table:
 
 
 def _case(study: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Case:
-    images = tuple(StudyImage(**image) for image in study["images"])
+    images = tuple(  # format 2 has no modalities
+        StudyImage(image["sha256"], image["view"], tuple(image.get("modalities", ())))
+        for image in study["images"]
+    )
     details = study["patient_id"], study["context"], dict(study["metadata"])
     examples = (Example(**{**row, "alternatives": tuple(row["alternatives"])}) for row in rows)
     return Case(Study(study["study_id"], images, *details), tuple(examples))

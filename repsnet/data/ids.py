@@ -1,4 +1,4 @@
-"""Replaces a source's ids by keyed hashes. Without a key, anyone could hash every record number."""
+"""Pseudonymisation of ids by HMAC. Without a key, anyone could hash every record number."""
 
 import csv
 import hmac
@@ -12,11 +12,12 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.rows import Account, Row
+from repsnet.data.patients import patient_key
+from repsnet.data.rows import IngestLog, SourceRow
 from repsnet.errors import RepsNetError
 from repsnet.progress import say
 from repsnet.storage import disk, files
-from repsnet.storage.spreadsheet import write_csv
+from repsnet.storage.files import write_csv
 
 _SHORTEST_KEY = 16
 _DIGITS = 20
@@ -24,28 +25,33 @@ _MAP_HEADER = ["hash", "of", "value"]
 
 
 class IdHasher:
-    """Remembers the way back, which `save_map` writes only if the user asked for it."""
+    """Keyed hashes of ids, and the reverse map, which is kept only if the user asks for it."""
 
-    def __init__(self, options: IngestOptions, account: Account) -> None:
+    def __init__(self, options: IngestOptions) -> None:
         self._key, self._map = _read_key(options.id_key), options.id_map
+        self._as_written = options.hashes_as_written
         self._earlier = _read_map(self._map) if self._map else []
-        self._back: dict[tuple[str, str, str], None] = {}
-        account.id_key = self._digest("key")
+        self._reverse: dict[tuple[str, str, str], None] = {}
+        self.fingerprint = self._digest("key")  # tells keys apart
+
+    def name(self, kind: str, value: str) -> str:
+        is_keyed = kind == "patient" and not self._as_written
+        return f"{kind}-{self._digest(kind, patient_key(value) if is_keyed else value)}"
 
     def hashed(self, kind: str, value: str) -> str:
-        name = f"{kind}-{self._digest(kind, value)}"
+        name = self.name(kind, value)
         self.remember(name, kind, value)
         return name
 
     def remember(self, name: str, kind: str, value: str) -> None:
         if self._map:
-            self._back[name, kind, value] = None
+            self._reverse[name, kind, value] = None
 
     def save_map(self) -> None:
         """Adds to a map that is there: an overwritten one could not be made again."""
         if self._map:
             known = {tuple(line[:2]) for line in self._earlier}
-            new = [line for line in self._back if line[:2] not in known]
+            new = [line for line in self._reverse if line[:2] not in known]
             write_csv(self._map, _MAP_HEADER, [*self._earlier, *new])
             if not files.is_remote(self._map):
                 with suppress(OSError):  # some mounts have no modes
@@ -56,8 +62,11 @@ class IdHasher:
         return hmac.digest(self._key, message, "sha256").hex()[:_DIGITS]
 
 
-def hash_ids(rows: Iterable[Row], options: IngestOptions, account: Account) -> Iterator[Row]:
-    hasher = IdHasher(options, account)
+def hash_ids(
+    rows: Iterable[SourceRow], options: IngestOptions, log: IngestLog
+) -> Iterator[SourceRow]:
+    hasher = IdHasher(options)
+    log.id_key = hasher.fingerprint
     for row in rows:
         yield replace(
             row,
@@ -99,7 +108,7 @@ def _read_key(uri: str | None) -> bytes:
 def _own_key() -> str:
     uri = files.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "repsnet", "id-key")
     if not files.exists(uri):
-        with disk.explained(uri):
+        with disk.translate_errors(uri):
             Path(uri).parent.mkdir(parents=True, exist_ok=True)
             # Only its owner can read this file; a link appears whole, and never replaces a key.
             with NamedTemporaryFile("w", dir=Path(uri).parent) as new, suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""A dataset's pictures: each stored once, without tags, and found by the hash of its pixels."""
+"""A dataset's image store: Parquet shards without tags, indexed by the hash of the pixels."""
 
 import hashlib
 import io
@@ -19,25 +19,25 @@ from repsnet.errors import DamagedError, RepsNetError
 from repsnet.imaging.decode import decode_image
 from repsnet.storage import disk, files
 from repsnet.storage.artefact import Artefact
-from repsnet.storage.manifest import Entry, describe
+from repsnet.storage.manifest import FileDigest, file_digest
 
 _INDEX = "image_index.parquet"
-_PART_SCHEMA = pa.schema([("sha256", pa.string()), ("data", pa.binary())])
+_SHARD_SCHEMA = pa.schema([("sha256", pa.string()), ("data", pa.binary())])
 
 # Inside a JPEG's scan, FF is followed by 00 or a restart number; anything else opens a segment.
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _END_OF_IMAGE, _ADOBE, _COMMENT = 0xD9, 0xEE, 0xFE
 
 
-class Picture(NamedTuple):
+class EncodedImage(NamedTuple):
     sha256: str
     width: int
     height: int
     data: bytes  # a JPEG or a PNG
 
 
-class Place(NamedTuple):
-    """A row of the index. With the last three, a picture is read without Parquet's footer."""
+class ImageLocator(NamedTuple):
+    """A row of the index. With the last three, an image is read without Parquet's footer."""
 
     sha256: str
     width: int
@@ -50,14 +50,19 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class ImageShard:
     number: int
-    file: Entry
-    places: list[Place]
+    file: FileDigest
+    locators: list[ImageLocator]
 
 
-def part_name(number: int) -> str:
+def shard_name(number: int) -> str:
     return f"images/part-{number:05d}.parquet"
+
+
+def folder_of(dataset: Artefact) -> str:
+    """The folder that its shards' names are relative to."""
+    return dataset.file_uri(_INDEX).removesuffix(f"/{_INDEX}")
 
 
 def pixel_hash(image: Image.Image) -> str:
@@ -65,22 +70,22 @@ def pixel_hash(image: Image.Image) -> str:
     return hashlib.sha256(header + image.tobytes()).hexdigest()
 
 
-def stored_form(pixels: Image.Image, sha256: str, original: bytes) -> Picture:
-    """A JPEG stays one, several times smaller than a PNG, if it looks the same without tags."""
+def stored_form(pixels: Image.Image, sha256: str, original: bytes) -> EncodedImage:
+    """An image as PNG, or as its smaller JPEG if that has the same pixels without tags."""
     if original.startswith(b"\xff\xd8"):
         bare = _without_tags(original)
         try:
             if pixel_hash(decode_image(bare, "")) == sha256:
-                return Picture(sha256, *pixels.size, bare)
+                return EncodedImage(sha256, *pixels.size, bare)
         except RepsNetError:
             pass  # an oddly built file: PNG holds its pixels just as well
     buffer = io.BytesIO()
     pixels.save(buffer, "PNG", compress_level=3)
-    return Picture(sha256, *pixels.size, buffer.getvalue())
+    return EncodedImage(sha256, *pixels.size, buffer.getvalue())
 
 
 def _without_tags(jpeg: bytes) -> bytes:
-    """Drop application segments (EXIF, XMP, thumbnails), comments and whatever trails the end."""
+    """A JPEG without application segments (EXIF, XMP, thumbnails), comments and trailer."""
     kept, position = [jpeg[:2]], 2
     while found := _JPEG_MARKER.search(jpeg, position):
         start, marker = found.start(), found.group()[1]
@@ -95,54 +100,54 @@ def _without_tags(jpeg: bytes) -> bytes:
     return b"".join([*kept, b"\xff\xd9"])
 
 
-def write_part(folder: str, number: int, pictures: Iterable[Picture]) -> Part | None:
-    """One picture at a time is in memory. The file appears whole, and not at all if it is empty."""
+def write_shard(folder: str, number: int, images: Iterable[EncodedImage]) -> ImageShard | None:
+    """Write a shard atomically, with one image in memory at a time. None if it is empty."""
     with (
-        disk.space_explained("the temporary folder (TMPDIR)"),
+        disk.translate_disk_full("the temporary folder (TMPDIR)"),
         tempfile.TemporaryDirectory(prefix="repsnet-") as scratch,
     ):
-        path, places = Path(scratch, "part"), list[Place]()
-        # Written so, a picture's bytes lie unchanged at the end of its row group.
+        path, locators = Path(scratch, "part"), list[ImageLocator]()
+        # Written so, an image's bytes lie unchanged at the end of its row group.
         with pq.ParquetWriter(
             path,
-            _PART_SCHEMA,
+            _SHARD_SCHEMA,
             compression="none",
             use_dictionary=False,
             write_statistics=False,
             write_page_checksum=True,
         ) as writer:
-            for row, (sha256, width, height, data) in enumerate(pictures):
-                writer.write_table(pa.table([[sha256], [data]], schema=_PART_SCHEMA))
+            for row, (sha256, width, height, data) in enumerate(images):
+                writer.write_table(pa.table([[sha256], [data]], schema=_SHARD_SCHEMA))
                 check = zlib.crc32(data)
-                places.append(Place(sha256, width, height, number, row, 0, len(data), check))
-        if not places:
+                locators.append(
+                    ImageLocator(sha256, width, height, number, row, 0, len(data), check)
+                )
+        if not locators:
             return None
         footer = pq.read_metadata(path)
-        for row, place in enumerate(places):
+        for row, locator in enumerate(locators):
             chunk = footer.row_group(row).column(1)
             end = chunk.data_page_offset + chunk.total_compressed_size
-            places[row] = place._replace(offset=end - place.length)
-        files.copy(path, files.join(folder, part_name(number)))
-        return Part(number, describe(path), places)
+            locators[row] = locator._replace(offset=end - locator.length)
+        files.copy(path, files.join(folder, shard_name(number)))
+        return ImageShard(number, file_digest(path), locators)
 
 
-def read_picture(folder: str, place: Place) -> Picture:
-    """One request, for the picture's own bytes."""
-    data = files.read_range(files.join(folder, part_name(place.part)), place.offset, place.length)
-    if zlib.crc32(data) != place.crc32:
-        raise _damaged(folder, place.part)
-    return Picture(place.sha256, place.width, place.height, data)
-
-
-def _damaged(folder: str, part: int) -> DamagedError:
-    return DamagedError(
-        f"{folder}: {part_name(part)} is damaged. Copy or ingest the dataset again."
+def read_encoded(folder: str, locator: ImageLocator) -> EncodedImage:
+    """An image's bytes, by one range request."""
+    data = files.read_range(
+        files.join(folder, shard_name(locator.part)), locator.offset, locator.length
     )
+    if zlib.crc32(data) != locator.crc32:
+        raise DamagedError(
+            f"{folder}: {shard_name(locator.part)} is damaged. Copy or ingest the dataset again."
+        )
+    return EncodedImage(locator.sha256, locator.width, locator.height, data)
 
 
-def write_index(folder: Path, places: Iterable[Place]) -> None:
-    columns = [list(column) for column in zip(*sorted(places), strict=True)]
-    pq.write_table(pa.table(columns, names=Place._fields), folder / _INDEX)
+def write_index(folder: Path, locators: Iterable[ImageLocator]) -> None:
+    columns = [list(column) for column in zip(*sorted(locators), strict=True)]
+    pq.write_table(pa.table(columns, names=ImageLocator._fields), folder / _INDEX)
 
 
 class ImageReader:
@@ -150,36 +155,26 @@ class ImageReader:
 
     def __init__(self, artefact: Artefact) -> None:
         self._uri = artefact.uri
-        self._folder = artefact.file_uri(_INDEX).removesuffix(f"/{_INDEX}")
+        self._folder = folder_of(artefact)
         index = pq.ParquetFile(pa.BufferReader(artefact.read(_INDEX)))
         self._hashes = np.empty(index.metadata.num_rows, "S64")
-        self._numbers = np.zeros((len(self._hashes), len(Place._fields) - 1), np.int64)
+        self._numbers = np.zeros((len(self._hashes), len(ImageLocator._fields) - 1), np.int64)
         start = 0
         for batch in index.iter_batches(4096, use_threads=False):
             rows = slice(start, start := start + len(batch))
             self._hashes[rows] = batch.column(0).to_pylist()
-            for at, column in enumerate(batch.columns[1:]):
-                self._numbers[rows, at] = column.to_numpy()
+            for i, column in enumerate(batch.columns[1:]):
+                self._numbers[rows, i] = column.to_numpy()
 
-    def places(self) -> list[Place]:
-        return list(map(self._place, range(len(self._hashes))))
+    def locators(self) -> list[ImageLocator]:
+        return list(map(self._locator, range(len(self._hashes))))
 
     def read(self, sha256: str) -> Image.Image:
-        at = int(np.searchsorted(self._hashes, sha256.encode()))
-        if at == len(self._hashes) or (place := self._place(at)).sha256 != sha256:
+        i = int(np.searchsorted(self._hashes, sha256.encode()))
+        if i == len(self._hashes) or (locator := self._locator(i)).sha256 != sha256:
             raise RepsNetError(f"{self._uri}: the dataset has no image with the hash {sha256}.")
-        data = read_picture(self._folder, place).data if place.length else self._by_row(place)
+        data = read_encoded(self._folder, locator).data
         return decode_image(data, f"{self._uri}, image {sha256[:12]}")
 
-    def _place(self, at: int) -> Place:
-        return Place(self._hashes[at].decode(), *self._numbers[at].tolist())
-
-    def _by_row(self, place: Place) -> bytes:
-        """Format 1 has no offsets."""
-        with files.open_input(files.join(self._folder, part_name(place.part))) as stream:
-            try:
-                file = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
-                group = file.read_row_group(place.row, ["data"], use_threads=False)
-            except (OSError, pa.ArrowException) as error:
-                raise _damaged(self._folder, place.part) from error
-        return bytes(group["data"][0].as_py())
+    def _locator(self, i: int) -> ImageLocator:
+        return ImageLocator(self._hashes[i].decode(), *self._numbers[i].tolist())

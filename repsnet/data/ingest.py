@@ -4,16 +4,18 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from repsnet.data import ledger
+from repsnet.data import ingest_report
 from repsnet.data.audit import inspect_dataset, summarise
+from repsnet.data.cohort import OUTSIDE
 from repsnet.data.dataset import KIND, VERSION, Dataset, write_tables
 from repsnet.data.ids import check_apart
-from repsnet.data.intake import Intake, Runner, in_process
+from repsnet.data.image_ingestor import ImageIngestor, Runner, in_process
+from repsnet.data.joining import DatasetBuilder
 from repsnet.data.options import IngestOptions
+from repsnet.data.patient_tags import TaggedPatients
 from repsnet.data.readers.folder import split_named
-from repsnet.data.reading import Reading
-from repsnet.data.schema import Case
-from repsnet.data.summary import DatasetSummary, Origin
+from repsnet.data.source_loader import SourceLoader
+from repsnet.data.summary import DatasetOrigin, DatasetSummary
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import say
 from repsnet.storage.artefact import Staging, stage_artefact
@@ -23,7 +25,7 @@ __all__ = ["IngestOptions", "ingest", "source_uris"]
 
 
 class _NothingNewError(Exception):
-    """Leaves the dataset as it is, with the fingerprint that runs know it by."""
+    """Abandons the write, so that the dataset keeps the fingerprint that runs know it by."""
 
 
 def source_uris(source: Uri | Sequence[Uri]) -> list[str]:
@@ -43,82 +45,99 @@ def ingest(
     """Read tables or known collections, check every row and image, and write the dataset."""
     options, target = options or IngestOptions(), absolute(dataset)
     check_apart(options, target)
-    ledger.check_list(options, target)
-    if options.append:
-        options = options.following(_appendable(target, overwrite).summary.split_rule)
-    readings = _readings(source_uris(source), options)
+    ingest_report.check_list(options, target)
+    old = _appendable(target, overwrite).summary if options.append else None
+    if old:
+        _check_cohort(old, options)
+        options = options.following(old.split_rule)
+        options = options.model_copy(update={"hashes_as_written": old.hashes_as_written})
+    elif options.own_flags or options.replace:
+        flag = "--replace" if options.replace else "--own-flags"
+        raise RepsNetError(f"{flag} is for adding to a dataset. Pass --append, or leave it out.")
+    loaders = _loaders(source_uris(source), options, old)
     with (
         suppress(_NothingNewError),
         stage_artefact(target, KIND, VERSION, overwrite=overwrite or options.append) as staging,
     ):
         # Opened under the lease, so that what another job has just added is not lost.
-        _fill(staging, readings, options, Dataset(target) if options.append else None, run)
+        _build(staging, loaders, options, Dataset(target) if options.append else None, run)
     return inspect_dataset(target)
 
 
 def _appendable(target: str, overwrite: bool) -> Dataset:
     if overwrite:
         raise RepsNetError("--append adds to a dataset and --overwrite replaces it. Give one.")
-    dataset = Dataset(target)
-    if dataset.artefact.version < VERSION:
+    return Dataset(target)
+
+
+def _check_cohort(old: DatasetOrigin, options: IngestOptions) -> None:
+    """Refuse to append without a cohort to a format 2 dataset that had an unrecorded one."""
+    causes = [cause for counts in old.sources for cause in counts.left_out if OUTSIDE in cause]
+    if causes and not (old.read_rule or options.where or options.own_flags):
         raise RepsNetError(
-            f"{target} does not record how it was split. Ingest its source again with "
-            "--overwrite, then append."
+            f"{old.uri} left out rows as {causes[0]}, but did not record the condition. Give its "
+            "--where once more, or pass --own-flags to add every row."
         )
-    return dataset
 
 
-def _readings(uris: Sequence[str], options: IngestOptions) -> list[Reading]:
+def _loaders(
+    uris: Sequence[str], options: IngestOptions, old: DatasetOrigin | None
+) -> list[SourceLoader]:
     if not uris and not (options.append and options.train_only):
         raise RepsNetError("no source is given. Write `repsnet ingest SOURCE DATASET`.")
-    readings = [Reading(uri, options) for uri in uris]
-    tables = [reading.name for reading in readings if reading.source.is_file]
+    loaders = [SourceLoader(uri, options, old) for uri in uris]
+    tables = [loader.name for loader in loaders if loader.source.is_file]
     if len({split_named(name) for name in tables} - {None}) > 1 and not options.resplit:
         raise RepsNetError(
             f"{', '.join(tables)} look like the splits of one source, but each source is split "
             "on its own. Give the folder that holds them, or pass --resplit."
         )
     extra = source_uris(options.train_only)
-    return readings + [Reading(uri, options, train_only=True) for uri in extra]
+    return loaders + [SourceLoader(uri, options, old, train_only=True) for uri in extra]
 
 
-def _fill(
+def _build(
     staging: Staging,
-    readings: Sequence[Reading],
+    loaders: Sequence[SourceLoader],
     options: IngestOptions,
     old: Dataset | None,
     run: Runner,
 ) -> None:
-    cases = {case.study.id: case for case in old.cases()} if old else {}
-    origin: Origin = old.summary if old else Origin(split_rule=options.rule)
-    intake = Intake(staging, run, options.max_images, old.artefact if old else None)
-    _read_all(readings, intake, cases)
-    ledger.check_keys(readings, origin)
-    intake.read()
-    for reading in readings:
-        for case in reading.place(intake, cases):
-            before = cases.get(case.study.id)
-            cases[case.study.id] = (
-                Case(case.study, before.examples + case.examples) if before else case
-            )
-    ledger.close(readings, options)
-    if not any(reading.account.kept for reading in readings):
+    builder = DatasetBuilder(old.cases(), old.replaced()) if old else DatasetBuilder()
+    before = dict(builder.cases)
+    origin: DatasetOrigin = old.summary if old else DatasetOrigin(split_rule=options.rule)
+    if not origin.read_rule and not options.own_flags:
+        origin = origin.model_copy(update={"read_rule": options.read_rule})
+    limit = max(loader.max_images for loader in loaders)
+    ingestor = ImageIngestor(staging, run, limit, old.artefact if old else None)
+    _read_all(loaders, ingestor, builder)
+    ingest_report.check_keys(loaders, origin)
+    ingestor.read()
+    patients = TaggedPatients(options, origin.tag_key)
+    for loader in loaders:
+        loader.add_to(ingestor, builder, patients)
+    builder.close()
+    ingest_report.close(loaders, options)
+    if builder.cases == before:
         say("Nothing is new, so the dataset stays as it is.")
         raise _NothingNewError
-    studies = list(cases.values())
-    intake.finish({image.sha256 for case in studies for image in case.study.images})
-    write_tables(staging.folder, studies, summarise(studies, ledger.extended(origin, readings)))
+    studies = list(builder.cases.values())
+    ingestor.finish({image.sha256 for case in studies for image in case.study.images})
+    summary = summarise(studies, ingest_report.extended(origin, loaders, patients.key))
+    write_tables(staging.folder, studies, summary, builder.replaced)
 
 
-def _read_all(readings: Sequence[Reading], intake: Intake, cases: dict[str, Case]) -> None:
-    """All text is read before the images, and every source that cannot be read is named."""
+def _read_all(
+    loaders: Sequence[SourceLoader], ingestor: ImageIngestor, builder: DatasetBuilder
+) -> None:
+    """Read every source's text, and name all that cannot be read in one error."""
     errors = []
-    for reading in readings:
+    for loader in loaders:
         try:
-            reading.read(intake, cases)
+            loader.read(ingestor, builder)
         except StorageUnavailableError:
             raise
         except RepsNetError as error:
-            errors.append(f"{reading.source.uri}: {error}" if readings[1:] else str(error))
+            errors.append(f"{loader.source.uri}: {error}" if loaders[1:] else str(error))
     if errors:
         raise RepsNetError("\n".join(errors))

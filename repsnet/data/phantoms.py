@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from repsnet.data.chest import Box, Finding, Lesion, Side, Size, draw_chest
+from repsnet.data.phantom_renderer import Box, Lesion, LesionType, Side, Size, draw_chest
 from repsnet.data.schema import FINDINGS_QUESTION, Split
 from repsnet.errors import RepsNetError
 from repsnet.progress import Progress
@@ -15,7 +15,7 @@ FINDING_QUESTION = "What is the main finding?"
 SIDE_QUESTION = "Which side is affected?"
 SIZE_QUESTION = "How large is the finding?"
 
-_FINDINGS: tuple[Finding, ...] = ("nodule", "effusion", "none", "pneumothorax", "consolidation")
+_FINDINGS: tuple[LesionType, ...] = ("nodule", "effusion", "none", "pneumothorax", "consolidation")
 _SIDES: tuple[Side, ...] = ("left", "right")
 _SIZES: tuple[Size, ...] = ("small", "large")
 # Seven long, against five findings and four forms of each: every split gets every lesion.
@@ -70,8 +70,8 @@ def write_phantoms(
             for shot, path in enumerate(paths):
                 patient = np.random.default_rng([seed, number, 1])
                 exposure = np.random.default_rng([seed, number, 2 + shot])
-                picture, box = draw_chest(lesion, size, patient, exposure)
-                picture.save(folder / path, compress_level=1)
+                image, box = draw_chest(lesion, size, patient, exposure)
+                image.save(folder / path, compress_level=1)
                 boxes.append(box)
             answers: list[tuple[str, str, str, str]] = [
                 (FINDING_QUESTION, lesion.finding, "closed", "finding"),

@@ -1,4 +1,4 @@
-"""What a reader hands to ingest, and its account of the rows that it could not."""
+"""The rows that a reader yields, and the log of those that it leaves out."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -16,10 +16,11 @@ class SourceImage:
     name: str  # as the source spells it
     content: str | bytes  # a URI, or the embedded file
     view: str | None = None
+    modalities: tuple[str, ...] = ()  # by the table; a DICOM file's own tag overrules them
 
 
 @dataclass(frozen=True, slots=True)
-class Answered:
+class QAPair:
     question: str
     answer: str
     kind: Kind | None = None  # None: judge by the answers
@@ -30,11 +31,11 @@ class Answered:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SourceRow:
     where: str  # "reports.csv, row 41"
     study_id: str | None  # None: name the study after its pixels
     images: tuple[SourceImage, ...]
-    answers: tuple[Answered, ...]
+    answers: tuple[QAPair, ...]
     split: Split | None = None
     patient_id: str | None = None
     context: str | None = None
@@ -59,8 +60,8 @@ class LeftOut(BaseModel, frozen=True):
     detail: str
 
 
-class Account:
-    """Everything about a source that did not simply become an example."""
+class IngestLog:
+    """The faults, exclusions and notes of one source."""
 
     def __init__(self) -> None:
         self.faults: list[LeftOut] = []  # these stop the ingest, unless bad rows are skipped
@@ -70,7 +71,7 @@ class Account:
         self.id_key: str | None = None  # tells apart the keys under which ids are hashed
 
     def fault(self, where: str, *errors: BadRowError) -> None:
-        """Once for a row, with all that is wrong with it."""
+        """Record a bad row, once, with all that is wrong with it."""
         cause = "; ".join(dict.fromkeys(error.cause for error in errors))
         detail = "; ".join(dict.fromkeys(map(str, errors)))
         self.faults.append(LeftOut(where=where, cause=cause, detail=detail))

@@ -16,8 +16,9 @@ FINDINGS_QUESTION = "What are the findings?"
 
 @dataclass(frozen=True, slots=True)
 class StudyImage:
-    sha256: str  # of the decoded pixels, so that a picture saved twice is stored once
+    sha256: str  # of the decoded pixels, so that an image saved twice is stored once
     view: str | None = None
+    modalities: tuple[str, ...] = ()  # as DICOM codes; a cell may name two, as in "PET/CT"
 
 
 @dataclass(frozen=True, slots=True)

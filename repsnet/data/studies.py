@@ -6,10 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from repsnet.data.rows import Account, Answered, BadRowError, counted
-from repsnet.data.schema import CAPTION_QUESTION, FINDINGS_QUESTION, Case, Kind, Split, Study
-from repsnet.imaging.sampling import evenly
+from repsnet.data.patients import same_patient
+from repsnet.data.rows import BadRowError, IngestLog, QAPair, counted
+from repsnet.data.schema import (
+    CAPTION_QUESTION,
+    FINDINGS_QUESTION,
+    Case,
+    Example,
+    Kind,
+    Split,
+    Study,
+)
+from repsnet.imaging.sampling import uniform_sample
 from repsnet.text.answers import normalise_question
+from repsnet.text.sections import is_placeholder
+from repsnet.text.words import split_words
 
 _SHORT_WORDS = 6  # answers of up to this many words on average are classified
 _REPORT_WORDS = 30
@@ -17,112 +28,154 @@ _RARELY_ASKED = 10
 
 
 @dataclass(slots=True)
-class Entry:
-    """A row whose pictures have been read."""
+class DecodedRow:
+    """A row whose images have been read."""
 
     where: str
     study: Study
-    answers: tuple[Answered, ...]
+    answers: tuple[QAPair, ...]
     split: Split | None  # the source's
     named_by_files: bool
+    patient_tag: str | None = None  # its DICOM files' PatientID; never stored
     fixed: Split | None = None  # by a condition, or by where its patient already is
+    base: Study | None = None  # the earlier study that it adds to
+    replaces: tuple[Example, ...] = ()
 
 
 @dataclass(slots=True)
-class Draft:
+class PendingStudy:
     """A study whose examples may still lack a split, an id and a kind."""
 
     study: Study
-    answers: list[tuple[Answered, Split | None]] = field(default_factory=list)
+    answers: list[tuple[QAPair, Split | None]] = field(default_factory=list)
     fixed: Split | None = None
+    replaces: set[Example] = field(default_factory=set)
+
+
+def without_placeholders(
+    decoded: Sequence[DecodedRow], earlier: Mapping[str, Case], log: IngestLog
+) -> list[DecodedRow]:
+    """The rows without open answers such as "None." or "nan". A closed "None" is an answer."""
+    answers = [pair for row in decoded for pair in row.answers]
+    if not any(is_placeholder(pair.answer) for pair in answers):
+        return list(decoded)
+    kinds = _infer_kinds(answers) | _kinds_of(earlier)
+    kinds |= {normalise_question(a.question): a.kind for a in answers if a.kind}
+
+    def is_blank(pair: QAPair) -> bool:
+        kind = pair.kind or kinds[normalise_question(pair.question)]
+        return kind == "open" and is_placeholder(pair.answer)
+
+    kept, blank = [], 0
+    for row in decoded:
+        written = tuple(pair for pair in row.answers if not is_blank(pair))
+        blank += len(row.answers) - len(written)
+        if written:
+            kept.append(replace(row, answers=written))
+        else:
+            log.leave_out(row.where, "its text is only a placeholder")
+    if blank:
+        log.note(
+            f'{counted(blank, "open answer")} of only a placeholder, such as "None." or "nan", '
+            "counted as blank."
+        )
+    return kept
+
+
+def _kinds_of(cases: Mapping[str, Case]) -> dict[str, Kind]:
+    pairs = {(e.question, e.kind) for case in cases.values() for e in case.examples}
+    return {normalise_question(question): kind for question, kind in pairs}
 
 
 def gather(
-    entries: Sequence[Entry], earlier: Mapping[str, Case], most_images: int, account: Account
-) -> list[Draft]:
-    """A row is taken whole or not at all. The `earlier` studies keep their ids and kinds."""
-    old = [example for case in earlier.values() for example in case.examples]
-    kinds = {normalise_question(text): kind for text, kind in {(e.question, e.kind) for e in old}}
-    drafts: dict[str, Draft] = {}
+    decoded: Sequence[DecodedRow], earlier: Mapping[str, Case], max_images: int, log: IngestLog
+) -> list[PendingStudy]:
+    """Group rows into studies, each row whole or not at all. `earlier` keeps its ids and kinds."""
+    kinds = _kinds_of(earlier)
+    studies: dict[str, PendingStudy] = {}
     merged = 0
-    for entry in entries:
-        name = entry.study.id
-        draft = drafts.get(name) or Draft(
-            earlier[name].study if name in earlier else Study(name, ())
-        )
+    for row in decoded:
+        name = row.study.id
+        pending = studies.get(name) or PendingStudy(row.base or Study(name, ()))
         try:
-            merged += _add(entry, draft, kinds)
+            merged += _add(row, pending, kinds)
         except BadRowError as error:
-            account.fault(entry.where, error)
+            log.fault(row.where, error)
         else:
-            drafts[name] = draft
-            account.kept += 1
+            studies[name] = pending
+            log.kept += 1
     if merged:
-        account.note(
+        log.note(
             f"{counted(merged, 'answer')} repeated for another image of the same study "
             "counted once."
         )
-    long = [d for name, d in drafts.items() if name not in earlier and d.study.images[most_images:]]
-    for draft in long:
-        draft.study = replace(draft.study, images=tuple(evenly(draft.study.images, most_images)))
+    long = [d for name, d in studies.items() if name not in earlier and d.study.images[max_images:]]
+    for pending in long:
+        pending.study = replace(
+            pending.study, images=tuple(uniform_sample(pending.study.images, max_images))
+        )
     if long:
-        note_sampling(account, most_images)
-    _label(list(drafts.values()), kinds, {example.id for example in old}, account)
-    return list(drafts.values())
+        note_sampling(log, max_images)
+    taken = {example.id for case in earlier.values() for example in case.examples}
+    _label(list(studies.values()), kinds, taken, log)
+    return list(studies.values())
 
 
-def note_sampling(account: Account, most: int) -> None:
-    account.note(f"Studies of over {counted(most, 'image')} were sampled evenly (--max-images).")
+def note_sampling(log: IngestLog, limit: int) -> None:
+    log.note(f"Studies of over {counted(limit, 'image')} were sampled evenly (--max-images).")
 
 
-def _add(entry: Entry, draft: Draft, kinds: dict[str, Kind]) -> int:
-    """Returns how many of the row's answers the study had already."""
-    study = _extended(draft.study, entry.study)
-    given = {normalise_question(a.question): a.kind for a in entry.answers if a.kind}
+def _add(row: DecodedRow, pending: PendingStudy, kinds: dict[str, Kind]) -> int:
+    """Add a row to a study. Returns how many of its answers the study had already."""
+    study = _extended(pending.study, row.study)
+    given = {normalise_question(a.question): a.kind for a in row.answers if a.kind}
     if any(kinds.get(question, kind) != kind for question, kind in given.items()):
         raise BadRowError("an earlier row gives this question the other kind")
     kinds |= given
     # A table with a row per image repeats the study's report on each of them.
-    another_view = len(study.images) > len(draft.study.images)
-    known = {(a.question, a.answer, split) for a, split in draft.answers} if another_view else ()
-    new = [a for a in entry.answers if (a.question, a.answer, entry.split) not in known]
-    draft.study, draft.fixed = study, entry.fixed
-    draft.answers += [(answered, entry.split) for answered in new]
-    return len(entry.answers) - len(new)
+    another_view = len(study.images) > len(pending.study.images)
+    known = {(a.question, a.answer, split) for a, split in pending.answers} if another_view else ()
+    new = [a for a in row.answers if (a.question, a.answer, row.split) not in known]
+    pending.study, pending.fixed = study, row.fixed
+    pending.replaces.update(row.replaces)
+    pending.answers += [(pair, row.split) for pair in new]
+    return len(row.answers) - len(new)
 
 
 def _label(
-    drafts: Sequence[Draft], known: dict[str, Kind], taken: set[str], account: Account
+    studies: Sequence[PendingStudy], known: dict[str, Kind], taken: set[str], log: IngestLog
 ) -> None:
-    answers = [answered for draft in drafts for answered, _ in draft.answers]
+    answers = [pair for pending in studies for pair, _ in pending.answers]
     kinds = _infer_kinds(answers) | known
-    given = [answered.id for answered in answers if answered.id]
+    given = [pair.id for pair in answers if pair.id]
     use_given = len(set(given) - taken) == len(given)
     if not use_given:
-        account.note("The source's ids repeat, so examples were given new ones.")
+        log.note("The source's ids repeat, so examples were given new ones.")
     used: Counter[str] = Counter()
-    for draft in drafts:
-        for at, (answered, split) in enumerate(draft.answers):
-            digest = hashlib.sha256(answered.question.encode()).hexdigest()[:8]
-            name = stem = (use_given and answered.id) or f"{draft.study.id}:{digest}"
+    for pending in studies:
+        for i, (pair, split) in enumerate(pending.answers):
+            digest = hashlib.sha256(pair.question.encode()).hexdigest()[:8]
+            name = stem = (use_given and pair.id) or f"{pending.study.id}:{digest}"
             while name in taken:
                 used[stem] += 1
                 name = f"{stem}#{used[stem] + 1}"
             taken.add(name)
-            kind = kinds[normalise_question(answered.question)]
-            draft.answers[at] = replace(answered, id=name, kind=kind), split
+            kind = kinds[normalise_question(pair.question)]
+            pending.answers[i] = replace(pair, id=name, kind=kind), split
 
 
 def _extended(study: Study, more: Study) -> Study:
     merged = {image.sha256: image for image in study.images}
     for image in more.images:
         merged.setdefault(image.sha256, image)
+    if not same_patient(study.patient_id, more.patient_id):
+        raise BadRowError("an earlier row gives the same study another patient")
     for column, value in more.metadata.items():
         _agreed(study.metadata.get(column), value, f'"{column}"')
     return Study(
         study.id,
         tuple(merged.values()),
-        _agreed(study.patient_id, more.patient_id, "patient"),
+        study.patient_id or more.patient_id,
         _agreed(study.context, more.context, "context"),
         {**study.metadata, **more.metadata},
     )
@@ -134,13 +187,17 @@ def _agreed(earlier: str | None, value: str | None, what: str) -> str | None:
     return earlier or value
 
 
-def _infer_kinds(answers: Sequence[Answered]) -> dict[str, Kind]:
-    """Short answers are classified. Free-form questions, each seldom asked, are judged together,
-    so that a few wordy answers in a VQA set do not call for a decoder of their own."""
+def _infer_kinds(answers: Sequence[QAPair]) -> dict[str, Kind]:
+    """Each question's kind: closed if its answers are short.
+
+    Rare questions are judged together, so that a few wordy answers in a VQA set need no decoder.
+    """
     words: dict[str, list[int]] = defaultdict(list)
-    for answered in answers:
-        if answered.kind is None:
-            words[normalise_question(answered.question)].append(len(answered.answer.split()))
+    for pair in answers:
+        if pair.kind is None:
+            lengths = words[normalise_question(pair.question)]
+            if not is_placeholder(pair.answer):  # many a "nan" would make reports look short
+                lengths.append(len(split_words(pair.answer)))
     rare = [n for lengths in words.values() if len(lengths) < _RARELY_ASKED for n in lengths]
     rare_are_short = bool(rare) and fmean(rare) <= _SHORT_WORDS
     prose = {normalise_question(text) for text in (CAPTION_QUESTION, FINDINGS_QUESTION)}
@@ -148,5 +205,5 @@ def _infer_kinds(answers: Sequence[Answered]) -> dict[str, Kind]:
     for question, lengths in words.items():
         lenient = rare_are_short and len(lengths) < _RARELY_ASKED and question not in prose
         limit = _REPORT_WORDS if lenient else _SHORT_WORDS
-        kinds[question] = "closed" if fmean(lengths) <= limit else "open"
+        kinds[question] = "closed" if fmean(lengths or [1]) <= limit else "open"
     return kinds

@@ -1,17 +1,16 @@
-"""What a dataset holds, as counted when it was made."""
+"""A dataset's summary, as counted when it was written."""
 
 from collections import Counter
 
 from pydantic import BaseModel
 
-from repsnet.data.identifiers import Flagged
-from repsnet.data.options import SplitRule
-from repsnet.data.rows import Account, LeftOut, counted
+from repsnet.data.options import ReadRule, SplitRule
+from repsnet.data.rows import IngestLog, LeftOut, counted
 from repsnet.data.schema import Kind, Split
 
 
 class Overlap(BaseModel, frozen=True):
-    """What a split has in common with an earlier one."""
+    """The leakage between a split and an earlier one."""
 
     split: Split
     earlier: Split
@@ -20,8 +19,16 @@ class Overlap(BaseModel, frozen=True):
     image_questions: int
 
 
-class Tally(BaseModel, frozen=True):
-    """What became of one source's rows."""
+class Flagged(BaseModel, frozen=True):
+    """The studies whose text seems to hold one kind of identifier."""
+
+    kind: str
+    count: int
+    studies: list[str]  # the first ids
+
+
+class IngestCounts(BaseModel, frozen=True):
+    """How many of a source's rows were read, kept and left out."""
 
     format: str
     read: int
@@ -30,14 +37,14 @@ class Tally(BaseModel, frozen=True):
     bad: int  # of those left out, the faulty ones
 
     @staticmethod
-    def of(account: Account, format: str) -> "Tally":
-        causes = Counter(row.cause for row in (*account.faults, *account.expected))
-        return Tally(
+    def of(log: IngestLog, format: str) -> "IngestCounts":
+        causes = Counter(row.cause for row in (*log.faults, *log.expected))
+        return IngestCounts(
             format=format,
-            read=account.kept + causes.total(),
-            kept=account.kept,
+            read=log.kept + causes.total(),
+            kept=log.kept,
             left_out=dict(causes.most_common()),
-            bad=len(account.faults),
+            bad=len(log.faults),
         )
 
     def __str__(self) -> str:
@@ -45,21 +52,24 @@ class Tally(BaseModel, frozen=True):
         return f"{counted(self.read, 'row')} read = {self.kept:,} kept + {lost:,} left out"
 
 
-class Origin(BaseModel, frozen=True):
-    """How a dataset came about. Adding to the dataset extends this."""
+class DatasetOrigin(BaseModel, frozen=True):
+    """A dataset's provenance. Appending to the dataset extends it."""
 
     uri: str = ""  # these two are known only once the dataset is written
     fingerprint: str = ""
     format: str = ""
     synthetic: bool = False
-    sources: list[Tally] = []
+    sources: list[IngestCounts] = []
     split_rule: SplitRule = SplitRule()
+    read_rule: ReadRule | None = None  # format 2 has none
     id_key: str | None = None  # tells keys apart; it is not the key
+    tag_key: str | None = None  # likewise, where patients were taken from a table's DICOM files
+    hashes_as_written: bool = False  # patients' ids were hashed, and not their keys
     notes: list[str] = []
     left_out: list[LeftOut] = []
 
 
-class DatasetSummary(Origin, frozen=True):
+class DatasetSummary(DatasetOrigin, frozen=True):
     studies: int
     patients: int
     images: int

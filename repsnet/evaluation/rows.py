@@ -1,4 +1,4 @@
-"""One row for each example, with every system's output. All scores can be recomputed from it."""
+"""The predictions table: one row per example, with the model's and each control's output."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from repsnet.data.schema import Case, Example, Kind
 
-KIND, VERSION = "evaluation", 1
+KIND, VERSION = "evaluation", 2
 PREDICTIONS, SCORES, REPORT, RADEVAL = (
     "predictions.parquet",
     "scores.json",
@@ -32,6 +32,8 @@ _SCHEMA = pa.schema(
         ("category", pa.string()),
         ("confidence", pa.float64()),
         ("seen", pa.bool_()),
+        ("answered_yes", pa.list_(pa.string())),
+        ("answered_no", pa.list_(pa.string())),
         ("images", pa.list_(pa.string())),
         ("metadata", pa.map_(pa.string(), pa.string())),
     ]
@@ -39,7 +41,7 @@ _SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class EvaluationRow:
     id: str
     text: str  # the output that is scored
     reference: str
@@ -52,12 +54,14 @@ class Row:
     category: str | None = None
     confidence: float | None = None
     seen: bool = False  # whether RepsNet's protocol keeps the row
+    answered_yes: Sequence[str] = ()  # findings, by the closed answers beside a text
+    answered_no: Sequence[str] = ()
     images: Sequence[str] = ()  # hashes
     metadata: Mapping[str, str] = field(default_factory=dict)
     controls: Mapping[str, str] = field(default_factory=dict)  # name -> output
 
     @classmethod
-    def of(cls, case: Case, example: Example, controls: Mapping[str, str]) -> "Row":
+    def of(cls, case: Case, example: Example, controls: Mapping[str, str]) -> "EvaluationRow":
         """A dataset's example, with no output yet."""
         return cls(
             id=example.id,
@@ -81,16 +85,16 @@ class Row:
 
     @property
     def is_short_answer(self) -> bool:
-        """A benchmark's own "open" questions count towards its accuracy, however answered."""
+        """Whether the row counts towards accuracy, as a VQA benchmark's "open" questions do."""
         return self.kind != "open" or self.answer_type is not None
 
 
-def identity(rows: Sequence[Row]) -> list[tuple[object, ...]]:
-    """Equal for two systems that were asked the same questions and held to the same answers."""
+def identity(rows: Sequence[EvaluationRow]) -> list[tuple[object, ...]]:
+    """A key that is equal for two systems with the same examples and references."""
     return [(row.id, row.owner, row.kind, row.reference, row.metadata) for row in rows]
 
 
-def to_parquet(rows: Sequence[Row]) -> bytes:
+def to_parquet(rows: Sequence[EvaluationRow]) -> bytes:
     table = pa.table(
         {name: [getattr(row, name) for row in rows] for name in _SCHEMA.names}, schema=_SCHEMA
     )
@@ -101,12 +105,12 @@ def to_parquet(rows: Sequence[Row]) -> bytes:
     return buffer.getvalue()
 
 
-def from_parquet(data: bytes) -> list[Row]:
+def from_parquet(data: bytes) -> list[EvaluationRow]:
     table = pq.ParquetFile(pa.BufferReader(data)).read()
     controls = [name for name in table.column_names if name.startswith(_CONTROL)]
     return [
-        Row(
-            **{name: record[name] for name in _SCHEMA.names},
+        EvaluationRow(
+            **{name: record[name] for name in _SCHEMA.names if name in record},
             controls={name.removeprefix(_CONTROL): record[name] for name in controls},
         )
         for record in table.to_pylist(maps_as_pydicts="strict")

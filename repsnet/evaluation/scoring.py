@@ -1,81 +1,138 @@
-"""From rows to scores: each row is scored by its kind, for the system and for each control."""
+"""Per-row statistics of every metric, for a system and for each of its controls."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from repsnet.evaluation.constants import CONSTANT, SPECIALISTS
-from repsnet.evaluation.results import Control, Group, Scores
-from repsnet.evaluation.rows import Row
-from repsnet.metrics.bootstrap import Bootstrap, Interval
+from repsnet.evaluation.constant_baseline import CONSTANT, SPECIALISTS
+from repsnet.evaluation.drafts import by_study, sections
+from repsnet.evaluation.rows import EvaluationRow
+from repsnet.findings.labeller import Labeller
+from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.metrics.confidence import calibration_error
-from repsnet.metrics.findings import findings_statistics, per_finding
-from repsnet.metrics.labeller import compares_with_earlier_study, present_findings
+from repsnet.metrics.findings import (
+    FindingScore,
+    FindingSets,
+    error_statistics,
+    findings_statistics,
+    per_finding,
+)
 from repsnet.metrics.mesh import MESH_COLUMN, coded_findings
-from repsnet.metrics.statistic import Statistic, mean, values
-from repsnet.metrics.text import text_statistics
+from repsnet.metrics.statistic import Statistic, mean
+from repsnet.metrics.text import References
 from repsnet.text.answers import is_correct, normalise_answer
 
 Statistics = dict[str, Statistic]
-_CODED = "coded_findings"
+# Prefixes of the metrics that are computed per study, not per section.
+BY_STUDY = ("coded_", "abnormal_as_normal", "findings_missed", "findings_invented")
+
+
+class Scorer:
+    """Scores any outputs for one set of rows. `evaluate`, `score` and `compare` all use it."""
+
+    def __init__(self, rows: Sequence[EvaluationRow], labeller: Labeller | None) -> None:
+        self.rows, self.labeller = rows, labeller
+        self.positions = [position for position, row in enumerate(rows) if row.is_text]
+        self.studies = sections(rows)
+        self._references = References([rows[index].reference for index in self.positions], labeller)
+        self._actual = self._stated([row.reference for row in rows], self.studies)
+        is_coded = labeller and has_codes(labeller)
+        codes = [(one, rows[one[0]].metadata.get(MESH_COLUMN)) for one in self.studies if is_coded]
+        self._coded_studies = [study for study, text in codes if text]
+        self._coded = [coded_findings(text) for _, text in codes if text]
+
+    def statistics(self, outputs: Sequence[str]) -> Statistics:
+        return accuracy_statistics(self.rows, outputs) | self.text_statistics(outputs)
+
+    def text_statistics(self, outputs: Sequence[str]) -> Statistics:
+        """The text metrics. A per-study metric lies in the row of the study's first section."""
+        if not self.positions:
+            return {}
+        texts = self._references.statistics([outputs[index] for index in self.positions])
+        statistics = self.spread(texts, self.positions)
+        if self.labeller:
+            errors = error_statistics(self._stated(outputs, self.studies), self._actual)
+            statistics |= self.spread(errors, [study[0] for study in self.studies])
+        if self.labeller and self._coded:
+            predicted = self._stated(outputs, self._coded_studies)
+            f1 = findings_statistics(predicted, self._coded, self.labeller.vocabulary)
+            coded = {f"coded_{name}": one for name, one in f1.items() if not name.endswith("_all")}
+            statistics |= self.spread(coded, [study[0] for study in self._coded_studies])
+        return statistics
+
+    def per_finding(self, outputs: Sequence[str]) -> tuple[list[FindingScore], list[FindingScore]]:
+        """Per-finding scores against the references, and against the MeSH codes."""
+        if not self.labeller:
+            return [], []
+        vocabulary, singletons = self.labeller.vocabulary, [[index] for index in self.positions]
+        predicted = self._stated(outputs, singletons)
+        actual = self._stated([row.reference for row in self.rows], singletons)
+        coded = per_finding(self._stated(outputs, self._coded_studies), self._coded, vocabulary)
+        return (
+            per_finding(predicted, actual, vocabulary) if any([*predicted, *actual]) else [],
+            [one for one in coded if one.core] if self._coded else [],
+        )
+
+    def spread(self, statistics: Statistics, positions: Sequence[int]) -> Statistics:
+        return {name: one.spread(positions, len(self.rows)) for name, one in statistics.items()}
+
+    def _stated(self, texts: Sequence[str], studies: Sequence[Sequence[int]]) -> FindingSets:
+        return by_study(self.labeller.present, texts, studies) if self.labeller else []
+
+
+def has_codes(labeller: Labeller) -> bool:
+    """Whether the core findings have the names that MeSH codes are mapped to."""
+    return set(labeller.vocabulary.core) <= set(load_vocabulary("chest").names)
 
 
 @dataclass(frozen=True)
-class Run:
+class ScoredRun:
     """One system's rows, and the statistics of that system and of its controls."""
 
-    rows: Sequence[Row]
+    rows: Sequence[EvaluationRow]
+    scorer: Scorer
     system: Statistics
     controls: Mapping[str, Statistics]
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Run":
-        system = _statistics(rows, [row.text for row in rows])
+    def of(cls, rows: Sequence[EvaluationRow], labeller: Labeller | None) -> "ScoredRun":
+        scorer = Scorer(rows, labeller)
+        statistics = cache(scorer.statistics)  # several controls often say the same
+        system = dict(statistics(tuple(row.text for row in rows)))
         positions, confidences, correct = confident_answers(rows)
         if positions:
             error = calibration_error(confidences, correct)
             system["calibration_error"] = error.spread(positions, len(rows))
-        controls = {name: _statistics(rows, _outputs(rows, name)) for name in rows[0].controls}
-        for metric, specialist in SPECIALISTS.items():
-            if metric in controls[specialist]:
-                controls[CONSTANT][metric] = controls[specialist][metric]
-        shown = {name: one for name, one in controls.items() if name not in SPECIALISTS.values()}
-        return cls(rows, system, shown)
+        every = {
+            name: statistics(tuple(row.controls[name] for row in rows)) for name in rows[0].controls
+        }
+        controls = {name: one for name, one in every.items() if name not in SPECIALISTS.values()}
+        controls[CONSTANT] = {
+            metric: every.get(SPECIALISTS.get(metric, CONSTANT), every[CONSTANT])[metric]
+            for metric in every[CONSTANT]
+        }
+        return cls(rows, scorer, system, controls)
 
 
-def _outputs(rows: Sequence[Row], control: str) -> list[str]:
-    return [row.controls[control] for row in rows]
-
-
-def is_right(row: Row) -> bool:
+def is_right(row: EvaluationRow) -> bool:
     return is_correct(row.text, row.reference, row.alternatives)
 
 
-def confident_answers(rows: Sequence[Row]) -> tuple[list[int], list[float], list[bool]]:
+def confident_answers(rows: Sequence[EvaluationRow]) -> tuple[list[int], list[float], list[bool]]:
     """The closed rows' positions, confidences and outcomes."""
     confidences = {
         position: row.confidence
         for position, row in enumerate(rows)
         if row.kind == "closed" and row.confidence is not None
     }
-    return list(confidences), list(confidences.values()), [is_right(rows[at]) for at in confidences]
+    return (
+        list(confidences),
+        list(confidences.values()),
+        [is_right(rows[index]) for index in confidences],
+    )
 
 
-def _statistics(rows: Sequence[Row], outputs: Sequence[str]) -> Statistics:
-    statistics = accuracy_statistics(rows, outputs)
-    positions = [position for position, row in enumerate(rows) if row.is_text]
-    if positions:
-        references = [rows[position].reference for position in positions]
-        text = text_statistics([outputs[position] for position in positions], references)
-        statistics |= {name: one.spread(positions, len(rows)) for name, one in text.items()}
-    positions, drafted, coded = _against_codes(rows, outputs)
-    if positions:
-        findings = findings_statistics(drafted, coded, _CODED)
-        statistics |= {name: one.spread(positions, len(rows)) for name, one in findings.items()}
-    return statistics
-
-
-def accuracy_statistics(rows: Sequence[Row], outputs: Sequence[str]) -> Statistics:
+def accuracy_statistics(rows: Sequence[EvaluationRow], outputs: Sequence[str]) -> Statistics:
     counted = [row.is_short_answer for row in rows]
     correct = [
         row.is_short_answer and is_correct(output, row.reference, row.alternatives)
@@ -90,98 +147,6 @@ def accuracy_statistics(rows: Sequence[Row], outputs: Sequence[str]) -> Statisti
     }
 
 
-def _against_codes(
-    rows: Sequence[Row], outputs: Sequence[str]
-) -> tuple[list[int], list[frozenset[str]], list[frozenset[str]]]:
-    """Codes describe a study, so its sections are judged together, at the first one's position."""
-    first: dict[str, int] = {}
-    drafted: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
-    for position, row in enumerate(rows):
-        if row.is_text and row.metadata.get(MESH_COLUMN):
-            first.setdefault(row.study_id, position)
-            drafted[row.study_id] |= present_findings(outputs[position])
-    coded = [coded_findings(rows[position].metadata[MESH_COLUMN]) for position in first.values()]
-    return list(first.values()), list(drafted.values()), coded
-
-
-def distinct_outputs(rows: Sequence[Row], outputs: Sequence[str]) -> int:
+def distinct_outputs(rows: Sequence[EvaluationRow], outputs: Sequence[str]) -> int:
     texts = [one for row, one in zip(rows, outputs, strict=True) if row.is_text]
     return len(set(map(normalise_answer, texts or outputs)))
-
-
-def estimate(
-    statistics: Statistics, bootstrap: Bootstrap
-) -> tuple[dict[str, float], dict[str, Interval]]:
-    """Each score that is defined, and its interval."""
-    scores = values(statistics)
-    return scores, {name: one for name in scores if (one := bootstrap.interval(statistics[name]))}
-
-
-def _control(run: Run, name: str, description: str, bootstrap: Bootstrap) -> Control:
-    theirs = run.controls[name]
-    metrics, intervals = estimate(theirs, bootstrap)
-    differences = {one: bootstrap.difference(run.system[one], theirs[one]) for one in metrics}
-    return Control(
-        description=description,
-        metrics=metrics,
-        intervals=intervals,
-        differences={metric: one for metric, one in differences.items() if one},
-        distinct_outputs=distinct_outputs(run.rows, _outputs(run.rows, name)),
-    )
-
-
-def summarise(run: Run, descriptions: Mapping[str, str]) -> Scores:
-    rows, outputs = run.rows, [row.text for row in run.rows]
-    bootstrap = Bootstrap([row.owner for row in rows])
-    metrics, intervals = estimate(run.system, bootstrap)
-    texts = [row for row in rows if row.is_text]
-    drafted = [present_findings(row.text) for row in texts]
-    written = [present_findings(row.reference) for row in texts]
-    _, by_study, coded = _against_codes(rows, outputs)
-    return Scores(
-        examples=len(rows),
-        owners=bootstrap.owners,
-        metrics=metrics,
-        intervals=intervals,
-        controls={
-            name: _control(run, name, description, bootstrap)
-            for name, description in descriptions.items()
-            if name in run.controls
-        },
-        distinct_outputs=distinct_outputs(rows, outputs),
-        findings=per_finding(drafted, written) if any(drafted + written) else [],
-        coded_findings=per_finding(by_study, coded) if coded else [],
-        compares_with_earlier_study=sum(compares_with_earlier_study(row.text) for row in texts),
-    )
-
-
-def groups(run: Run, labels: Sequence[str]) -> list[Group]:
-    """Scores for each label, largest group first. CIDEr keeps the weights of all rows."""
-    members: defaultdict[str, list[int]] = defaultdict(list)
-    for position, value in enumerate(labels):
-        members[value].append(position)
-    sections: defaultdict[str, set[str]] = defaultdict(set)
-    for row, value in zip(run.rows, labels, strict=True):
-        if row.is_text:
-            sections[row.study_id].add(value)
-    splits_studies = any(len(one) > 1 for one in sections.values())  # their codes cannot be split
-
-    def select(statistics: Statistics, positions: Sequence[int]) -> Statistics:
-        kept = (name for name in statistics if not (splits_studies and name.startswith(_CODED)))
-        return {name: statistics[name].select(positions) for name in kept}
-
-    found = []
-    for value, positions in sorted(members.items(), key=lambda item: -len(item[1])):
-        bootstrap = Bootstrap([run.rows[position].owner for position in positions])
-        metrics, intervals = estimate(select(run.system, positions), bootstrap)
-        controls = {name: values(select(one, positions)) for name, one in run.controls.items()}
-        found.append(
-            Group(
-                value=value,
-                examples=len(positions),
-                metrics=metrics,
-                intervals=intervals,
-                controls=controls,
-            )
-        )
-    return found

@@ -1,4 +1,4 @@
-"""The one way in: a reviewed report and its study's files become a file to keep."""
+"""The export of a reviewed report, with its study's files, in each format."""
 
 import math
 import secrets
@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from repsnet.exports.draft import ReviewedReport, draft_of
+from repsnet.errors import RepsNetError
+from repsnet.exports.content import check_length, content_of
 from repsnet.exports.fhir import as_fhir
-from repsnet.exports.origin import File, origin_of
+from repsnet.exports.reviewed import ReviewedReport
+from repsnet.exports.revision import current_warnings
+from repsnet.exports.study_identity import File, origin_of, study_digest
 from repsnet.exports.text import as_json, as_text
 from repsnet.imaging.decode import decode_study
+from repsnet.models.task import Task
 
 Format = Literal["text", "json", "fhir", "sr", "rows"]
 
@@ -22,6 +26,7 @@ FILE_TYPES: dict[Format, tuple[str, str]] = {
     "sr": (".dcm", "application/dicom"),
     "rows": (".zip", "application/zip"),
 }
+_UNTIED = "The report does not say which images it was drafted from, so these were not checked."
 
 
 @dataclass(frozen=True)
@@ -37,22 +42,31 @@ def export(
     files: Sequence[File],
     *,
     serving: str,
+    task: Task,
     context: str = "",
     most_pixels: float = math.inf,
 ) -> Export:
-    """`serving` is the fingerprint of the model that runs now."""
-    draft, origin, now = draft_of(report, serving, context), origin_of(files), datetime.now(UTC)
+    """The report as a file. `serving` and `task` are those of the model in service."""
+    check_length(report, context)
+    study, now = origin_of(files), datetime.now(UTC)
+    if files and report.study not in (None, study_digest(files)):
+        raise RepsNetError(
+            "image: these are not the files that the report was drafted from. Send the same "
+            "ones, unchanged, or draft a report from these."
+        )
+    warnings = current_warnings(task, report) + [_UNTIED] * bool(files and not report.study)
+    content = content_of(report.model_copy(update={"warnings": warnings}), serving, context)
     stem = f"report-{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     if form == "sr":
         from repsnet.exports.sr import as_sr  # highdicom is slow to import
 
-        content = as_sr(draft, origin)
+        data = as_sr(content, study)
     elif form == "rows":
-        from repsnet.exports.rows import as_rows  # and so is pyarrow
+        from repsnet.exports.training_rows import as_rows  # and so is pyarrow
 
-        content = as_rows(draft, origin, now, decode_study(files, most_pixels), stem)
+        data = as_rows(content, task, study, now, decode_study(files, most_pixels), stem)
     else:
         write = {"text": as_text, "json": as_json, "fhir": as_fhir}[form]
-        content = write(draft, origin, now).encode()
+        data = write(content, study, now).encode()
     suffix, media_type = FILE_TYPES[form]
-    return Export(stem + suffix, media_type, content)
+    return Export(stem + suffix, media_type, data)

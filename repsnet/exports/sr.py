@@ -2,20 +2,17 @@
 
 import io
 import re
-from typing import TYPE_CHECKING
 
 from highdicom import UID, sr
 from pydicom import Dataset, uid
 
 from repsnet import __version__
 from repsnet.errors import RepsNetError
-from repsnet.exports.draft import Draft, Line
-from repsnet.exports.origin import STUDY_TAGS, Origin
-from repsnet.imaging.dicom.parsing import explained
-from repsnet.imaging.quiet import quiet
-
-if TYPE_CHECKING:
-    from repsnet.imaging.dicom.series import Instance
+from repsnet.exports.content import ExportContent
+from repsnet.exports.study_identity import STUDY_TAGS, StudyIdentity
+from repsnet.imaging.dicom.parsing import translate_errors
+from repsnet.imaging.dicom.series import Instance
+from repsnet.imaging.suppress_logs import suppress_logs
 
 _Code = tuple[str, str, str]
 
@@ -32,19 +29,19 @@ _SERIES_NUMBER = 9001  # viewers sort by it, and a report belongs after the imag
 _UID = re.compile(r"[0-9.]{1,64}")  # looser than the standard, which old scanners break
 
 
-def as_sr(draft: Draft, origin: Origin) -> bytes:
-    if origin.others or not origin.instances:
-        cause = f"{origin.others[0]}: not DICOM" if origin.others else "image: none was given"
+def as_sr(content: ExportContent, study: StudyIdentity) -> bytes:
+    if study.others or not study.instances:
+        cause = f"{study.others[0]}: not DICOM" if study.others else "image: none was given"
         raise RepsNetError(
             f"{cause}. A DICOM SR joins the study of its images: send the study's DICOM files, "
             "or choose another format."
         )
-    with quiet():  # the libraries' warnings quote the patient's tags
-        evidence = list({it.uid: _evidence(it) for it in origin.instances}.values())
-        with explained(origin.instances[0].file):
+    with suppress_logs():  # the libraries' warnings quote the patient's tags
+        evidence = list({it.uid: _evidence(it) for it in study.instances}.values())
+        with translate_errors(study.instances[0].file):
             document = sr.ComprehensiveSR(
                 evidence=evidence,
-                content=_content(draft, evidence),
+                content=_content(content, evidence),
                 series_instance_uid=UID(),
                 series_number=_SERIES_NUMBER,
                 sop_instance_uid=UID(),
@@ -58,7 +55,7 @@ def as_sr(draft: Draft, origin: Origin) -> bytes:
             )
             # Copied as they are: highdicom would refuse a sex of "U", which the archive has.
             for keyword in STUDY_TAGS:
-                if value := origin.tag(keyword):
+                if value := study.tag(keyword):
                     is_date = keyword.endswith("Date")
                     setattr(document, keyword, value.replace("-", "") if is_date else value)
             file = io.BytesIO()
@@ -87,18 +84,17 @@ def _evidence(instance: "Instance") -> Dataset:
         )
     dataset = Dataset()
     blank = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
-    for keyword in (*blank, "StudyID", "StudyDate", "StudyTime"):
-        setattr(dataset, keyword, None)
-    for keyword, value in uids.items():
-        setattr(dataset, keyword, value)
+    for keyword in (*blank, "StudyID", "StudyDate", "StudyTime", *uids):
+        setattr(dataset, keyword, uids.get(keyword))
     return dataset
 
 
-def _content(draft: Draft, evidence: list[Dataset]) -> Dataset:
+def _content(content: ExportContent, evidence: list[Dataset]) -> Dataset:
     findings = sr.ContainerContentItem(
         sr.CodedConcept(*_FINDINGS), is_content_continuous=False, relationship_type="CONTAINS"
     )
-    findings.ContentSequence = sr.ContentSequence([_finding(line) for line in draft.lines])
+    texts = (" ".join([line.heading, *line.said]) for line in content.lines)
+    findings.ContentSequence = sr.ContentSequence([_text(_FINDING, text) for text in texts])
     images = [
         sr.ImageContentItem(
             sr.CodedConcept(*_SOURCE),
@@ -112,10 +108,10 @@ def _content(draft: Draft, evidence: list[Dataset]) -> Dataset:
     root.ContentSequence = sr.ContentSequence(
         [
             _text(_ALGORITHM, "repsnet", "HAS OBS CONTEXT"),
-            *(_text(_VERSION, model, "HAS OBS CONTEXT") for model in draft.models),
-            _text(_COMMENT, draft.notice),
-            *(_text(_COMMENT, f"Warning: {warning}") for warning in draft.warnings),
-            *([_text(_HISTORY, draft.context)] if draft.context else []),
+            *(_text(_VERSION, model, "HAS OBS CONTEXT") for model in content.models),
+            *(_text(_COMMENT, note) for note in (content.notice, *content.legend)),
+            *(_text(_COMMENT, f"Warning: {warning}") for warning in content.warnings),
+            *([_text(_HISTORY, content.context)] if content.context else []),
             findings,
             *images,
         ]
@@ -123,11 +119,7 @@ def _content(draft: Draft, evidence: list[Dataset]) -> Dataset:
     return root
 
 
-def _finding(line: Line) -> sr.TextContentItem:
-    return _text(_FINDING, f"{line.heading} {' '.join(line.said)}")
-
-
 def _text(code: _Code, text: str, relationship: str = "CONTAINS") -> sr.TextContentItem:
-    """An SR's text may hold line ends, as CR LF, and no other control character."""
+    """A text item. It may hold line ends, as CR LF, and no other control character."""
     value = text.replace("\t", " ").replace("\n", "\r\n")
     return sr.TextContentItem(sr.CodedConcept(*code), value, relationship)

@@ -1,48 +1,81 @@
-"""A report for people to read, and the same for programs."""
+"""A report as plain text, and as JSON."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from repsnet.exports.draft import Draft
-from repsnet.exports.origin import LABELS, Origin
+from repsnet.exports.content import ExportContent, ExportLine
+from repsnet.exports.statuses import is_positive
+from repsnet.exports.study_identity import LABELS, StudyIdentity
 
 HEADING = "PRELIMINARY REPORT"
 
-_JSON_VERSION = 1
+_JSON_VERSION = 2
+_SHORT_DIGEST = 12
 
 
-def as_text(draft: Draft, origin: Origin, now: datetime) -> str:
+def as_text(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
     blocks = [
-        [HEADING, draft.notice],
-        [f"{LABELS[keyword]}: {value}" for keyword, value in origin.identity.items()],
-        [f"Warning: {warning}" for warning in draft.warnings],
-        [f"Context: {draft.context}"] if draft.context else [],
+        [HEADING, content.notice],
+        [
+            *(f"{LABELS[keyword]}: {value}" for keyword, value in study.identity.items()),
+            *(f"Image: {name} (SHA-256 {sha[:_SHORT_DIGEST]})" for name, sha in study.images),
+        ],
+        [f"Warning: {warning}" for warning in content.warnings],
+        [f"Context: {content.context}"] if content.context else [],
     ]
-    for line in draft.lines:
-        parts = [line.heading, *line.said]
-        blocks.append([" ".join(parts)] if line.kind == "closed" else parts)
+    for line in content.lines:
+        if not line.finding:
+            parts = [line.heading, *line.said]
+            blocks.append([" ".join(parts)] if line.kind == "closed" else parts)
+    blocks += [list(_findings(content.lines)), content.legend]
     blocks.append(
-        [*(f"Drafted by repsnet model {model}" for model in draft.models), f"Exported {stamp(now)}"]
+        [
+            *(f"Drafted by repsnet model {model}" for model in content.models),
+            f"Exported {stamp(now)}",
+        ]
     )
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def as_json(draft: Draft, origin: Origin, now: datetime) -> str:
+def _findings(lines: Sequence[ExportLine]) -> Iterator[str]:
+    """A line for each that is positive or the reader's; then one for each other status."""
+    others: dict[str, list[str]] = {"absent": [], "not assessed": []}
+    for line in lines:
+        if line.finding and (is_positive(line.finding) or line.remark):
+            yield " ".join([line.heading, *line.said])
+        elif line.finding:
+            others[line.finding.status].append(line.title)
+    for status, titles in others.items():
+        if titles:
+            yield f"{status.capitalize()}: {'; '.join(titles)}"
+
+
+def as_json(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
     document = {
         "format": "repsnet-report",
         "version": _JSON_VERSION,
         "status": "preliminary",
-        "notice": draft.notice,
-        "model": draft.model,
-        "template": draft.template,
+        "notice": content.notice,
+        "model": content.model,
+        "template": content.template,
         "exported": stamp(now),
-        "dicom": origin.identity,
-        "context": draft.context,
-        "warnings": draft.warnings,
-        "sections": [asdict(line) for line in draft.lines],
+        "dicom": study.identity,
+        "images": [{"name": name, "sha256": sha256} for name, sha256 in study.images],
+        "context": content.context,
+        "warnings": content.warnings,
+        "sections": [_section(line) for line in content.lines],
     }
     return json.dumps(document, ensure_ascii=False, indent=2) + "\n"
+
+
+def _section(line: ExportLine) -> dict[str, object]:
+    finding = line.finding and line.finding.model_dump(include={"name", "status", "probability"})
+    sentences = [
+        {"text": line.text[it.start : it.end], "basis": it.basis, "confirmed": it.confirmed}
+        for it in line.sentences
+    ]
+    return vars(line) | {"finding": finding, "sentences": sentences}
 
 
 def stamp(now: datetime) -> str:

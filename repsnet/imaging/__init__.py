@@ -1,1 +1,1 @@
-"""Decoding, resizing and augmenting pictures."""
+"""Decoding, resizing and augmenting images."""

@@ -1,16 +1,16 @@
-"""Training-time changes to a picture. There is no flip: it would swap left and right."""
+"""Training-time changes to an image. There is no flip: it would swap left and right."""
 
 import math
 import random
 
 from PIL import Image, ImageEnhance
 
-from repsnet.settings.schema import Augment
+from repsnet.settings.schema import AugmentConfig
 
 _ERASED_AREA = (0.02, 0.1)  # small, since an erased finding makes the label wrong
 
 
-def augment(image: Image.Image, settings: Augment, rng: random.Random) -> Image.Image:
+def augment(image: Image.Image, settings: AugmentConfig, rng: random.Random) -> Image.Image:
     if settings.color_jitter:
         for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
             image = enhancer(image).enhance(1 + rng.uniform(-1, 1) * settings.color_jitter)

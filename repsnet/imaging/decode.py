@@ -12,7 +12,7 @@ from repsnet.imaging import limits
 from repsnet.imaging.dicom.magic import is_dicom
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.raster import displayable, raster_frames
-from repsnet.imaging.sampling import evenly, spread
+from repsnet.imaging.sampling import spread, uniform_sample
 from repsnet.storage.files import Uri, exists, join, list_files, open_input, read_bytes
 
 
@@ -27,40 +27,48 @@ def read_image(uri: str) -> Image.Image:
     return decode_image(read_file(uri), uri)
 
 
-def read_frames(uri: str, most: int = MOST_IMAGES) -> list[Image.Image]:
-    return decode_frames(read_file(uri), uri, most)
+def read_frames(uri: str, limit: int = MOST_IMAGES) -> list[Image.Image]:
+    return decode_frames(read_file(uri), uri, limit)
 
 
 def decode_image(data: bytes, name: str) -> Image.Image:
-    """The picture; of several frames, the middle one."""
+    """The image; of a multi-frame file, the middle frame."""
     return decode_frames(data, name, 1)[0]
 
 
-def decode_frames(data: bytes, name: str, most: int = MOST_IMAGES) -> list[Image.Image]:
-    """Upright pictures as 8-bit "L" (whenever they are grey) or "RGB", without any tags."""
+def decode_frames(data: bytes, name: str, limit: int = MOST_IMAGES) -> list[Image.Image]:
+    """Upright images as 8-bit "L" (if grayscale) or "RGB", with no tag but the modality."""
     if not data:
         raise RepsNetError(f"{name}: the file is empty. Export the image again.")
     limits.check_file_size(len(data), name)
     if is_dicom(data):
-        from repsnet.imaging.dicom.frames import dicom_frames  # pydicom is slow to import
+        from repsnet.imaging.dicom.display import dicom_frames  # pydicom is slow to import
 
-        return dicom_frames(data, name, most)
-    return raster_frames(data, name, most)
+        return dicom_frames(data, name, limit)
+    return raster_frames(data, name, limit)
+
+
+def chosen_uploads(files: Iterable[tuple[bytes, str]]) -> list[tuple[bytes, str]]:
+    """Those of a study's files (content and name) that a model gets, in its order."""
+    files = list(files)
+    if files[1:] and any(is_dicom(data) for data, _ in files):
+        from repsnet.imaging.dicom.study import among_uploads
+
+        files = among_uploads(files)
+    return uniform_sample(files, MOST_IMAGES)
 
 
 def decode_study(
     files: Iterable[tuple[bytes, str]], most_pixels: float = math.inf
 ) -> list[Image.Image]:
-    """The pictures that a model gets of these files (content and name), as ingest chooses them."""
-    files = list(files)
-    if files[1:] and all(is_dicom(data) for data, _ in files):
-        from repsnet.imaging.dicom.study import among_uploads
+    """The images that a model gets of these files (content and name), as ingest chooses them.
 
-        files = among_uploads(files)
+    Files of two patients or two studies are refused, and pages such as dose screens left out.
+    """
     frames, pixels = [], 0
-    for data, name in evenly(files, MOST_IMAGES):
+    for data, name in chosen_uploads(files):
         frames.append(decode_frames(data, name))
-        pixels += sum(picture.width * picture.height for picture in frames[-1])
+        pixels += sum(frame.width * frame.height for frame in frames[-1])
         if pixels > most_pixels:
             raise RepsNetError(
                 f"{name}: with it the study has over {most_pixels:,} pixels. Send fewer or "
@@ -70,17 +78,17 @@ def decode_study(
 
 
 def read_study(images: Iterable[Uri | Image.Image]) -> list[Image.Image]:
-    """The same for paths, open pictures and folders that hold one DICOM study."""
+    """`decode_study` for paths, open images and folders that hold one DICOM study."""
     given: list[str | Image.Image] = []
     for image in images:
         given += [image] if isinstance(image, Image.Image) else _files_of(os.fspath(image))
-    if given[1:] and all(isinstance(image, str) for image in given):
+    if given[1:] and any(isinstance(image, str) for image in given):
         from repsnet.imaging.dicom.study import among_files
 
-        given = [*among_files(list(map(str, given)))]
+        given = among_files(given)
     frames = [
         read_frames(item) if isinstance(item, str) else [displayable(item, "image")]
-        for item in evenly(given, MOST_IMAGES)
+        for item in uniform_sample(given, MOST_IMAGES)
     ]
     return spread(frames, MOST_IMAGES)
 

@@ -1,4 +1,4 @@
-"""What an image file may claim. Each limit is checked before anything is decoded."""
+"""Size limits of image files. Each is checked before anything is decoded."""
 
 from repsnet.errors import RepsNetError
 
@@ -30,7 +30,7 @@ def check_frames(frames: int, name: str) -> None:
         )
 
 
-def affordable(most: int, width: int, height: int) -> int:
+def max_frames(most: int, width: int, height: int) -> int:
     """How many frames of this size to decode at most."""
     return min(most, MAX_DECODED_PIXELS // max(width * height, 1))
 

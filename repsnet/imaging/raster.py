@@ -9,11 +9,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
-from repsnet.imaging.levels import to_eight_bits, without_colour_if_grey
-from repsnet.imaging.quiet import quiet
-from repsnet.imaging.sampling import evenly
+from repsnet.imaging.bit_depth import drop_redundant_colour, to_eight_bits
+from repsnet.imaging.sampling import uniform_sample
+from repsnet.imaging.suppress_logs import suppress_logs
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _DAMAGE = (
     *(OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, struct.error),
@@ -24,20 +24,20 @@ _TIFF_PLANAR, _ORIENTATION = 284, 274
 _THUMBNAIL_OR_MASK = 0b101
 
 
-def raster_frames(data: bytes, name: str, most: int) -> list[Image.Image]:
+def raster_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
     try:
-        with quiet():
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        with suppress_logs():
+            image = Image.open(io.BytesIO(data), formats=FORMATS)
             pages = _pages(image, name)
         if image.format == "PNG":  # decoding alone does not look at the checksums
             Image.open(io.BytesIO(data), formats=["PNG"]).verify()
         largest = max(pages.values(), key=lambda size: size[0] * size[1])
-        pictures = []
-        for page in evenly(list(pages), limits.affordable(most, *largest)):
+        frames = []
+        for page in uniform_sample(list(pages), limits.max_frames(limit, *largest)):
             image.seek(page)
-            deep_colour = image.mode in ("RGB", "RGBA") and _bits(image, data) == 16
+            deep_colour = image.mode in ("RGB", "RGBA") and stored_bits(image, data) == 16
             whole = _deep_colour(image, data, name) if deep_colour else image
-            pictures.append(_eight_bit(whole, name))
+            frames.append(_eight_bit(whole, name))
     except UnidentifiedImageError:
         raise RepsNetError(
             f"{name}: not a readable DICOM, PNG, JPEG, TIFF, BMP or WebP image. Export it as PNG."
@@ -48,13 +48,13 @@ def raster_frames(data: bytes, name: str, most: int) -> list[Image.Image]:
         raise limits.out_of_memory(name) from None
     except _DAMAGE as error:
         raise limits.damaged(name) from error
-    for picture in pictures:
-        picture.info = {}
-    return pictures
+    for frame in frames:
+        frame.info = {}
+    return frames
 
 
 def displayable(image: Image.Image, name: str) -> Image.Image:
-    """What decoding its file gives, for a picture that the caller has already opened."""
+    """The 8-bit upright form of an open image, equal to what decoding its file gives."""
     limits.check_pixels(*image.size, name)
     try:
         return _eight_bit(image, name)
@@ -85,7 +85,7 @@ def _pages(image: Image.Image, name: str) -> dict[int, tuple[int, int]]:
 
 
 def _deep_colour(image: Image.Image, data: bytes, name: str) -> Image.Image:
-    """Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data almost black."""
+    """16-bit colour as 8 bits. Pillow keeps only the high byte, so 12-bit data goes black."""
     orientation = image.getexif().get(_ORIENTATION, 1)
     if image.format == "PNG":
         channels = imagecodecs.png_decode(data)
@@ -93,14 +93,14 @@ def _deep_colour(image: Image.Image, data: bytes, name: str) -> Image.Image:
         channels = imagecodecs.tiff_decode(data, index=image.tell())
         if _tiff_tag(image, _TIFF_PLANAR) == (2,):
             channels = np.moveaxis(channels, 0, -1)
-    shades = to_eight_bits(channels[..., : 1 if channels.shape[2] == 2 else 3], 16, name)
+    gray = to_eight_bits(channels[..., : 1 if channels.shape[2] == 2 else 3], 16, name)
     alpha = [(channels[..., -1] >> 8).astype(np.uint8)] if image.mode == "RGBA" else []
-    picture = Image.fromarray(np.dstack([shades, *alpha]))
-    picture.getexif()[_ORIENTATION] = orientation
-    return picture
+    converted = Image.fromarray(np.dstack([gray, *alpha]))
+    converted.getexif()[_ORIENTATION] = orientation
+    return converted
 
 
-def _bits(image: Image.Image, data: bytes) -> int:
+def stored_bits(image: Image.Image, data: bytes) -> int:
     if image.format == "PNG":
         return data[24]
     return int(max(_tiff_tag(image, _TIFF_BITS) or (8,)))
@@ -121,14 +121,14 @@ def _eight_bit(image: Image.Image, name: str) -> Image.Image:
         if image.mode == "I" and unsigned:
             pixels = pixels.view(np.uint32)
         bits = 16 if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2 else None
-        grey = Image.fromarray(to_eight_bits(pixels, bits, name))
+        gray = Image.fromarray(to_eight_bits(pixels, bits, name))
         # Pillow applies a TIFF's "white is zero" only up to 8 bits.
-        return ImageOps.invert(grey) if white_is_zero else grey
+        return ImageOps.invert(gray) if white_is_zero else gray
     if image.has_transparency_data:
-        return without_colour_if_grey(_flatten(image.convert("RGBA"), name))
+        return drop_redundant_colour(_flatten(image.convert("RGBA"), name))
     if image.mode in ("1", "L"):
         return image.convert("L")
-    return without_colour_if_grey(image.convert("RGB"))
+    return drop_redundant_colour(image.convert("RGB"))
 
 
 def _flatten(image: Image.Image, name: str) -> Image.Image:

@@ -1,4 +1,4 @@
-"""The one way in which a decoded picture becomes a model's input."""
+"""Resizing of a decoded image to a model's input."""
 
 import numpy as np
 from numpy.typing import NDArray

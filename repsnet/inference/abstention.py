@@ -1,5 +1,6 @@
 """When a closed answer is too unsure to rely on: thresholds chosen on validation data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from repsnet.settings.schema import Decoding
+from repsnet.inference.replies import Skill
+from repsnet.settings.schema import DecodingConfig
 
-# Each sort has its own threshold, or a report's many easy "no"s would vouch for its every "yes".
-Sort = Literal["finding present", "finding absent", "other field", "other question"]
+# Each sort has its own threshold, or a report's many easy "no"s would vouch for its other answers.
+# A flagged finding has none: it reads as "possible", with its probability.
+ThresholdGroup = Literal["finding absent", "other field", "other question"]
 FINDING, FIELD, QUESTION = range(3)
 
 
@@ -24,19 +27,26 @@ class Threshold(BaseModel):
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """Closed validation questions, kept so that the target can change on a trained model."""
+class CalibrationSet:
+    """Closed answers about held-out patients, kept so that thresholds can change later."""
 
     source: NDArray[np.int8]  # FINDING, FIELD or QUESTION
     chance: NDArray[np.float32]  # of "yes" for a finding, else of the likeliest answer
     held: NDArray[np.bool_]  # whether that answer was right
+    field: NDArray[np.int32]  # its place in `task.fields`, or -1
 
-    def thresholds(self, decoding: Decoding) -> dict[Sort, Threshold]:
-        chance, finding = self.chance.astype(np.float64), self.source == FINDING
-        denied = finding & (chance < decoding.finding_threshold)
+    def joined(self, other: "CalibrationSet | None") -> "CalibrationSet":
+        parts = [vars(one).values() for one in (self, other) if one]
+        return CalibrationSet(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def thresholds(
+        self, decoding: DecodingConfig, skills: Mapping[int, Skill]
+    ) -> dict[ThresholdGroup, Threshold]:
+        chance, denied = self.chance.astype(np.float64), np.zeros(len(self.chance), bool)
+        for number, skill in skills.items():
+            denied |= (self.field == number) & (chance < skill.threshold) & skill.detects
         confidence, right = np.where(denied, 1 - chance, chance), self.held ^ denied
-        rows: dict[Sort, NDArray[np.bool_]] = {
-            "finding present": finding & ~denied,
+        rows: dict[ThresholdGroup, NDArray[np.bool_]] = {
             "finding absent": denied,
             "other field": self.source == FIELD,
             "other question": self.source == QUESTION,

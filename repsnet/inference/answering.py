@@ -1,220 +1,227 @@
-"""Answering a batch of studies: closed answers first, then the text that they condition."""
+"""Answering a batch of studies: closed answers first, then the text that follows them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import TypeVar
 
 import torch
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Kind
-from repsnet.inference.abstention import Outcomes
-from repsnet.inference.closed import Decider
-from repsnet.inference.features import ImageFeatures
+from repsnet.inference.abstention import CalibrationSet
+from repsnet.inference.classification import Decider
+from repsnet.inference.inputs import StudyInput
+from repsnet.inference.planning import given_answers, overruled
 from repsnet.inference.replies import Answer, Neighbour
-from repsnet.inference.spans import Stream
-from repsnet.model.decoding import Written, generate
-from repsnet.model.halving import halved
-from repsnet.model.network import Encoded, Findings, Network
-from repsnet.model.task import Task
-from repsnet.model.vision import Views
-from repsnet.retrieval.index import Found, Hit, Scope, Searcher
-from repsnet.settings.schema import Decoding
+from repsnet.inference.writing import GenerationTrace, TextRequest, Writer
+from repsnet.models.batch import Findings, batched
+from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.interface import Encoded, Model
+from repsnet.models.planner import PlannerPrediction
+from repsnet.retrieval.index import Hit, Searcher, SearchFilter, SearchResult
+from repsnet.settings.schema import DecodingConfig
 
-_STUDIES_A_BATCH = 32
 _EVIDENCE = 3
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class Request:
-    """What is asked about one study."""
+class StudyOutput:
+    """The answers to one `StudyInput`."""
 
-    questions: Sequence[str]
-    context: str | None = None
-    kinds: Sequence[Kind | None] | None = None
-    on_text: Callable[[int, str], None] | None = None
-
-
-@dataclass(frozen=True)
-class Drafted:
-    written: Written
-    prior: list[str]  # the retrieved texts that the decoder was given
-
-
-@dataclass(frozen=True)
-class Answered:
     answers: list[Answer]  # one for each question
-    traces: list[int | Drafted]  # how each came about: a closed answer's label, or the draft
+    traces: list[GenerationTrace | None]  # how each open answer came about
     fields: list[Answer]  # the report's closed fields, asked or not
     findings: Findings
     degraded: bool
+    texts: list[TextRequest | None]  # what each open answer was written from
 
 
 @dataclass(frozen=True)
 class CaseAnswers:
+    """The answers to a dataset's case."""
+
     case: Case
     answers: list[Answer]  # one for each example
     fields: list[Answer]
-
-
-def batches(items: Iterable[T], size: int = _STUDIES_A_BATCH) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def encode_cases(
-    network: Network, features: ImageFeatures, dataset: Dataset, cases: Sequence[Case]
-) -> Encoded:
-    return network.encode(
-        features.of_studies(dataset, [case.study for case in cases]),
-        [case.study.context for case in cases],
-        [[example.question for example in case.examples] for case in cases],
-    )
-
-
-def scope_of(task: Task, question: str, kind: Kind) -> Scope:
-    number = task.field_number(question)
-    own = number >= 0 and task.fields[number].kind == kind
-    return Scope(kind, question if own else None)
-
-
-def neighbour(hit: Hit) -> Neighbour:
-    entry = hit.entry
-    return Neighbour(
-        answer=entry.answer, similarity=hit.similarity, case=entry.case, question=entry.question
-    )
+    composed: list[str | None]  # what the composer writes for each open example: a control
 
 
 class Answerer:
-    """Shared by validation, evaluation, `predict` and the server, so that they cannot disagree."""
+    """Answers from image tokens. Validation, evaluation, `predict` and the server all use it."""
 
     def __init__(
         self,
-        network: Network,
-        features: ImageFeatures,
+        model: Model,
         searcher: Searcher | None,
-        decoding: Decoding,
-        outcomes: Outcomes | None = None,
+        decoding: DecodingConfig,
+        outcomes: CalibrationSet | None = None,
     ) -> None:
-        self.network, self.features = network, features
-        self._task, self._searcher, self._decoding = network.task, searcher, decoding
-        self._decoder = network.decoder
-        if self._decoder is not None and decoding.half_weights:
-            self._decoder = halved(self._decoder)
+        self.model = model
+        self._task, self._searcher = model.task, searcher
+        self._writer = Writer(model, decoding)
         self._decider = Decider(self._task, decoding, outcomes)
-        self._fields = [field.question for field in self._task.fields if field.kind == "closed"]
+        self._removed = set(self._task.removed_labels)
+        self._classified = {
+            number: one.question
+            for number, one in enumerate(self._task.fields)
+            if one.kind == "closed" and number not in self._task.planned
+        }
 
     def answer_cases(self, dataset: Dataset, cases: Iterable[Case]) -> Iterator[CaseAnswers]:
-        for batch in batches(cases):
-            requests = [
-                Request([example.question for example in case.examples], case.study.context)
+        features = self.model.image_features
+        for batch in batched(cases):
+            inputs = [
+                StudyInput((), [example.question for example in case.examples], case.study.context)
                 for case in batch
             ]
             with torch.no_grad():
-                views = self.features.of_studies(dataset, [case.study for case in batch])
-            for case, answered in zip(batch, self.answer(views, requests), strict=True):
-                yield CaseAnswers(case, answered.answers, answered.fields)
+                images = features.of_studies(dataset, [case.study for case in batch])
+            for case, answered in zip(batch, self.answer(images, inputs), strict=True):
+                composed = [self._writer.control(one) if one else None for one in answered.texts]
+                yield CaseAnswers(case, answered.answers, answered.fields, composed)
 
     @torch.no_grad()
-    def answer(self, views: Views, requests: Sequence[Request]) -> list[Answered]:
-        """A row is a question: each study's own, then the report's closed fields."""
-        network, asked = self.network, [[*one.questions, *self._fields] for one in requests]
-        encoded = network.encode(views, [request.context for request in requests], asked)
+    def answer(self, images: ImageTokens, inputs: Sequence[StudyInput]) -> list[StudyOutput]:
+        """A row is a question: each study's own, then the closed fields that are classified."""
+        model, task, contexts = self.model, self._task, [one.context for one in inputs]
+        asked = [[*one.questions, *self._classified.values()] for one in inputs]
+        encoded = model.encode(images, contexts, asked)
         questions = [question for study in asked for question in study]
         forced: list[Kind | None] = []
-        senders: dict[int, Callable[[str], None]] = {}
         own_rows, field_rows = [], []
-        for request in requests:
-            own_rows.append(range(len(forced), len(forced) + len(request.questions)))
-            forced += request.kinds or [None] * len(request.questions)
-            field_rows.append(range(len(forced), len(forced) + len(self._fields)))
-            forced += ["closed"] * len(self._fields)
-            if send := request.on_text:
-                senders |= {row: partial(send, at) for at, row in enumerate(own_rows[-1])}
+        for study_input in inputs:
+            own_rows.append(range(len(forced), len(forced) + len(study_input.questions)))
+            forced += study_input.kinds or [None] * len(study_input.questions)
+            field_rows.append(range(len(forced), len(forced) + len(self._classified)))
+            forced += ["closed"] * len(self._classified)
         kinds = self._kinds(encoded, questions, forced)
         wanted = [row for rows in own_rows for row in rows]
-        scopes = [scope_of(self._task, questions[row], kinds[row]) for row in wanted]
-        neighbours = network.settings.model.prior.neighbours
-        found = self._search(encoded[wanted], scopes, max(_EVIDENCE, neighbours))
+        filters = [model.search_filter(questions[row], kinds[row]) for row in wanted]
+        count = max(_EVIDENCE, model.settings.model.prior.neighbours)
+        found = self._search(encoded[wanted], filters, count)
+        self._removed |= found.removed_labels
         hits = dict(zip(wanted, found.hits, strict=True))
 
-        answers: dict[int, Answer] = {}
-        labels: dict[int, int] = {}
-        if closed := [row for row, kind in enumerate(kinds) if kind == "closed"]:
-            assert network.classifier is not None
-            chances = network.opinions(encoded[closed]).probabilities(network.classifier.scales)
-            for row, chance in zip(closed, chances.cpu(), strict=True):
-                labels[row], answers[row] = self._decider.decide(questions[row], chance)
-                if row in senders:
-                    senders[row](answers[row].answer)
-
-        field = encoded.field.tolist()
-        findings = [{field[row]: labels[row] for row in rows} for rows in field_rows]
-        traces: dict[int, int | Drafted] = dict(labels)
-        for rows in batches(row for row, kind in enumerate(kinds) if kind == "open"):
-            prior = [[hit.entry.answer for hit in hits[row][:neighbours]] for row in rows]
-            texts = self._write(encoded[rows], findings, prior, [senders.get(row) for row in rows])
-            for row, given, (text, written) in zip(rows, prior, texts, strict=True):
-                traces[row] = Drafted(written, given)
-                answers[row] = Answer(
-                    question=questions[row], answer=text, confidence=written.confidence, kind="open"
+        answers = self._classify(encoded, questions, kinds)
+        predictions = model.plan(encoded)
+        fields = [
+            self._fields(
+                prediction, [answers[row] for row in rows], given_answers(task, study_input.given)
+            )
+            for prediction, rows, study_input in zip(predictions, field_rows, inputs, strict=True)
+        ]
+        findings = list(map(self._labels, fields))
+        texts: dict[int, TextRequest] = {}
+        for study, study_input in enumerate(inputs):
+            for at, row in enumerate(own_rows[study]):
+                question, send = (
+                    questions[row],
+                    study_input.on_text and partial(study_input.on_text, at),
                 )
+                if kinds[row] == "open":
+                    normal = predictions[study].normal_reports.get(task.report_field(question))
+                    near = [hit.entry.answer for hit in hits[row]]
+                    texts[row] = TextRequest(
+                        question, [*fields[study].values()], findings[study], normal, near, send
+                    )
+                    continue
+                if (own := fields[study].get(task.field_asked(question))) is not None:
+                    answers[row] = own.model_copy(update={"question": question})
+                if send:
+                    send(answers[row].answer)
 
-        for row, near in hits.items():
-            answers[row].evidence = list(map(neighbour, near))
+        traces: dict[int, GenerationTrace] = {}
+        for rows in batched(texts):
+            written = self._writer.write(encoded[rows], [texts[row] for row in rows])
+            for row, trace in zip(rows, written, strict=True):
+                traces[row], answers[row] = trace, trace.answer_to(questions[row])
+        for row, nearest in hits.items():
+            answers[row].evidence = self.quoted(nearest)
         return [
-            Answered(
+            StudyOutput(
                 [answers[row] for row in rows],
-                [traces[row] for row in rows],
-                [answers[row] for row in fields],
+                [traces.get(row) for row in rows],
+                list(closed.values()),
                 told,
                 found.degraded,
+                [texts.get(row) for row in rows],
             )
-            for rows, fields, told in zip(own_rows, field_rows, findings, strict=True)
+            for rows, closed, told in zip(own_rows, fields, findings, strict=True)
         ]
 
     @torch.no_grad()
-    def nearest(self, views: Views, question: str, context: str | None, count: int) -> Found:
-        encoded = self.network.encode(views, [context], [[question]])
+    def nearest(
+        self, images: ImageTokens, question: str, context: str | None, count: int
+    ) -> SearchResult:
+        encoded = self.model.encode(images, [context], [[question]])
         [kind] = self._kinds(encoded, [question], [None])
-        return self._search(encoded, [scope_of(self._task, question, kind)], count)
+        return self._search(encoded, [self.model.search_filter(question, kind)], count)
+
+    def quoted(self, hits: Iterable[Hit]) -> list[Neighbour]:
+        """Other patients' answers as a reader may see them. The index holds them as written."""
+        clean = self._writer.checker.cleaner.clean
+        return [
+            Neighbour(
+                answer=text, similarity=hit.similarity, case=entry.case, question=entry.question
+            )
+            for hit in hits
+            for entry in [hit.entry]
+            if (text := clean(entry.answer) if entry.kind == "open" else entry.answer)
+        ]
+
+    def _classify(
+        self, encoded: Encoded, questions: Sequence[str], kinds: Sequence[Kind]
+    ) -> dict[int, Answer]:
+        rows = [
+            row
+            for row, kind in enumerate(kinds)
+            if kind == "closed" and self._task.field_asked(questions[row]) not in self._task.planned
+        ]
+        if not rows:
+            return {}
+        probabilities = self.model.probabilities(encoded[rows])
+        probabilities[:, sorted(self._removed)] = (
+            0  # not passed on, or a poor second would look sure
+        )
+        pairs = zip(rows, probabilities.cpu(), strict=True)
+        return {
+            row: self._decider.decide(questions[row], probability) for row, probability in pairs
+        }
+
+    def _fields(
+        self,
+        prediction: PlannerPrediction,
+        classified: Sequence[Answer],
+        given: Mapping[int, Answer],
+    ) -> dict[int, Answer]:
+        """All closed fields of one study, by field number."""
+        answers = dict(zip(self._classified, classified, strict=True))
+        for number, probability in prediction.findings.items():
+            attributes = prediction.attributes.get(number, {})
+            answers[number] = self._decider.finding(number, probability, attributes)
+        return {number: overruled(answers[number], given.get(number)) for number in sorted(answers)}
+
+    def _labels(self, fields: Mapping[int, Answer]) -> Findings:
+        """What the decoder is told. A guess at a finding that is not assessed is not."""
+        labels = {
+            number: self._task.label(answer.answer)
+            for number, answer in fields.items()
+            if not (answer.finding and answer.abstained)
+        }
+        return {number: label for number, label in labels.items() if label is not None}
 
     def _kinds(
         self, encoded: Encoded, questions: Sequence[str], forced: Sequence[Kind | None]
     ) -> list[Kind]:
-        guesses: list[Kind] = [max(self._task.kinds_learned)] * len(questions)
-        if self.network.kind is not None:
-            logits = self.network.kind(encoded.question)[:, 0].tolist()
-            guesses = ["open" if logit > 0 else "closed" for logit in logits]
+        guesses = self.model.guess_kinds(encoded)
         return [
             kind or self._task.kind_of(question) or guess
             for kind, question, guess in zip(forced, questions, guesses, strict=True)
         ]
 
-    def _search(self, encoded: Encoded, scopes: Sequence[Scope], count: int) -> Found:
+    def _search(
+        self, encoded: Encoded, filters: Sequence[SearchFilter], count: int
+    ) -> SearchResult:
         if self._searcher is None:
-            return Found([[] for _ in scopes], degraded=False)
-        return self._searcher.search_all(self.network.queries(encoded).cpu().numpy(), scopes, count)
-
-    def _write(
-        self,
-        encoded: Encoded,
-        findings: Sequence[Findings],
-        prior: Sequence[Sequence[str]],
-        senders: Sequence[Callable[[str], None] | None],
-    ) -> list[tuple[str, Written]]:
-        decoder = self._decoder
-        assert decoder is not None
-        streams = {at: Stream(decoder.vocabulary, send) for at, send in enumerate(senders) if send}
-        listeners = {at: stream.settled for at, stream in streams.items()}
-        memory = self.network.memory(encoded, findings, prior)
-        written = generate(decoder, memory, self._decoding, listeners)
-        texts = [decoder.vocabulary.decode(one.tokens) for one in written]
-        for at, stream in streams.items():
-            stream.extend(texts[at])
-        return list(zip(texts, written, strict=True))
+            return SearchResult([[] for _ in filters], degraded=False)
+        return self._searcher.search_all(self.model.queries(encoded).cpu().numpy(), filters, count)

@@ -1,19 +1,15 @@
-"""Where a reply's closed answers and its generated text disagree. It reads English only."""
+"""Where a reply's closed answers and its text disagree, as far as its vocabulary can read."""
 
-import re
 from collections.abc import Iterator, Sequence
 
+from repsnet.findings.labeller import Labeller
 from repsnet.inference.replies import Answer
-from repsnet.metrics import phrases
-from repsnet.metrics.labeller import QUESTIONS, label, mentions
-from repsnet.model.task import Task
+from repsnet.models.task import Task
 from repsnet.text.answers import normalise_answer, normalise_question
+from repsnet.text.sentences import split_sentences
 
-_FINDING_OF = {normalise_question(question): finding for finding, question in QUESTIONS.items()}
-# With any other word a question asks about more than presence: a "left" or a "new" effusion.
-_FILLER = re.compile(
-    r"\b(?:is|are|there|an?|any|the|evidence|signs?|of|present|seen|visible|pleural|pulmonary)\b"
-)
+CONTRADICTION = "The text contradicts an answer:"
+
 _NOT_NAMES = {"yes", "no", "none", "normal", "other", "unknown"}  # a text has other uses for these
 
 
@@ -21,49 +17,40 @@ def contradictions(answers: Sequence[Answer], task: Task) -> Iterator[str]:
     text = "\n\n".join(answer.answer for answer in answers if answer.kind == "open")
     if not text.strip():
         return
-    labels = label(text)
     for answer in answers:
-        if answer.kind == "closed":
+        if answer.kind == "closed" and not (answer.finding and answer.abstained):
             said = normalise_answer(answer.answer)
             if said in ("yes", "no"):
-                certainty = labels.get(_finding(answer.question) or "")
-                stated = _against_yes_or_no(said, certainty)
+                stated = task.labeller and _against(answer.question, said, text, task.labeller)
             else:
                 stated = _another_choice(answer.question, said, text, task)
             if stated:
                 yield (
-                    f'The text contradicts an answer: "{answer.question}" was answered '
-                    f'"{answer.answer}", but the text {stated}.'
+                    f'{CONTRADICTION} "{answer.question}" was answered "{answer.answer}", '
+                    f"but the text {stated}."
                 )
 
 
-def _against_yes_or_no(said: str, certainty: str | None) -> str | None:
+def _against(question: str, said: str, text: str, labeller: Labeller) -> str | None:
     """A text that is silent about a finding contradicts nothing."""
-    if certainty is None or (said == "no") == (certainty == "negative"):
-        return None
-    return {"negative": "denies it", "uncertain": "suspects it"}.get(certainty, "reports it")
-
-
-def _finding(question: str) -> str | None:
-    """The finding whose presence a question asks about."""
-    words = normalise_question(question)
-    if words in _FINDING_OF:
-        return _FINDING_OF[words]
-    if len(found := mentions(words)) != 1 or found[0].certainty != "positive":
-        return None
-    rest = f"{words[: found[0].start]} {words[found[0].end :]}"
-    return None if _FILLER.sub("", rest).strip() else found[0].finding
+    finding = labeller.asked_about(question) or ""
+    if said == "yes":
+        return "denies it" if finding in labeller.denied(text) else None
+    certainty = labeller.label(text).get(finding, "negative")
+    return {"uncertain": "suspects it", "positive": "reports it"}.get(certainty)
 
 
 def _another_choice(question: str, said: str, text: str, task: Task) -> str | None:
     """For a field with a choice of answers: the text names another, and not the one given."""
-    if (number := task.field_number(question)) < 0:
+    number, labeller = task.field_number(question), task.labeller
+    # With no vocabulary "no polyp" cannot be told from "polyp", and normal reports say the former.
+    if number < 0 or (labeller is None and said in _NOT_NAMES):
         return None
-    affirmed = " | ".join(
-        normalise_question(phrases.DENIES_NEXT.split(sentence)[0])
-        for sentence in phrases.SENTENCE_END.split(text)
-        if not phrases.DENIES_PREVIOUS.search(sentence)
-    )
-    choices = [one for one in task.fields[number].answers if one not in _NOT_NAMES]
-    named = [one for one in choices if len(one) > 1 and f" {one} " in f" {affirmed} "]
+    sentences = split_sentences(text)
+    choices = [one for one in task.fields[number].answers if one not in _NOT_NAMES and one[1:]]
+    if labeller:
+        sentences = [one for one in sentences if labeller.present(one) or not labeller.denied(one)]
+        choices = [one for one in choices if labeller.present(one) <= labeller.present(text)]
+    affirmed = " | ".join(map(normalise_question, sentences))
+    named = [one for one in choices if f" {one} " in f" {affirmed} "]
     return f'says "{named[0]}"' if named and said not in named else None

@@ -12,7 +12,7 @@ from repsnet.errors import RepsNetError
 from repsnet.inference.replies import Answer
 from repsnet.storage import files
 from repsnet.storage.artefact import open_artefact
-from repsnet.storage.spreadsheet import write_csv
+from repsnet.storage.files import write_csv
 
 KIND, VERSION = "predictions", 1
 FORMATS = {

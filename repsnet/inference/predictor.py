@@ -1,7 +1,8 @@
-"""A trained model, loaded and ready to answer."""
+"""A stored model, loaded and ready to answer."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -11,145 +12,193 @@ from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Kind
 from repsnet.errors import RepsNetError
 from repsnet.imaging.decode import read_study
-from repsnet.inference.answering import Answerer, CaseAnswers, Request, neighbour
-from repsnet.inference.card import ModelCard, open_model, require_index
-from repsnet.inference.cautions import DEGRADED, Cautions
-from repsnet.inference.evidence import add_evidence
-from repsnet.inference.experience import Experience
-from repsnet.inference.features import ImageFeatures
-from repsnet.inference.query import Query, checked
-from repsnet.inference.replies import Reply, Report, Similar
-from repsnet.inference.stored import load_network
+from repsnet.inference.answering import Answerer, CaseAnswers, StudyOutput
+from repsnet.inference.explanations import add_explanations
+from repsnet.inference.inputs import StudyInput, checked
+from repsnet.inference.metadata import (
+    NO_INDEX,
+    ModelMetadata,
+    find_index,
+    index_uri,
+    load_model,
+    model_uri,
+    open_model,
+)
+from repsnet.inference.ood import ReferenceStats
+from repsnet.inference.replies import Answer, Reply, Report, Similar
 from repsnet.inference.templates import Template, choose_template, filled
-from repsnet.model.vision import Views
+from repsnet.inference.warnings import DEGRADED, NO_HEATMAPS, ReplyWarnings
+from repsnet.models.image_tokens import ImageTokens
 from repsnet.progress import Progress
 from repsnet.retrieval.index import AnswerIndex, Searcher
-from repsnet.retrieval.stored import load_index
+from repsnet.retrieval.io import load_index
 from repsnet.settings.load import override_decoding
 from repsnet.storage.files import Uri
+from repsnet.storage.holds import undisturbed
 
-__all__ = ["CaseAnswers", "Predictor", "Query"]
+__all__ = ["CaseAnswers", "Predictor", "StudyInput"]
 
-Picture = Uri | Image.Image
+ImageSource = Uri | Image.Image
 
 
 class Predictor:
-    """Made by `Predictor.load`. One thread may use it at a time."""
+    """A model with any index, made by `Predictor.load`. One thread may use it at a time."""
 
     def __init__(
         self,
         uri: str,
         fingerprint: str,
-        card: ModelCard,
-        searcher: Searcher,
+        card: ModelMetadata,
+        searcher: Searcher | None,
         answerer: Answerer,
-        experience: Experience,
+        stats: ReferenceStats,
     ) -> None:
         self.uri, self.fingerprint, self.card = uri, fingerprint, card
-        self._searcher, self._answerer = searcher, answerer
-        self._cautions = Cautions(card, answerer.network, experience)
+        self._searcher, self._answerer, self._model = searcher, answerer, answerer.model
+        self._warnings = ReplyWarnings(card, self._model, stats)
 
     @classmethod
     def load(
-        cls, uri: Uri, overrides: Sequence[str] = (), *, searcher: Searcher | None = None
+        cls,
+        uri: Uri,
+        overrides: Sequence[str] = (),
+        *,
+        searcher: Searcher | None = None,
+        gpu: bool = True,
     ) -> Self:
         """Load a model or run folder, with changes such as `decoding.beams=4`.
 
-        Given a `searcher`, it searches with that and loads no index.
+        Given a `searcher`, it searches with that and loads no index. It takes a GPU if there is
+        one, unless `gpu` is false.
         """
+        model, gpu = model_uri(uri), gpu and torch.cuda.is_available()
+        return undisturbed(
+            lambda: cls._load(model, overrides, searcher, gpu), model, index_uri(model)
+        )
+
+    @classmethod
+    def _load(
+        cls, uri: str, overrides: Sequence[str], searcher: Searcher | None, gpu: bool
+    ) -> Self:
         artefact, card = open_model(uri)
         decoding = override_decoding(card.settings, overrides)
-        gpu = torch.cuda.is_available()
-        if searcher is None:
-            searcher = index = load_index(require_index(artefact.uri), artefact.fingerprint)
+        if searcher is None and (stored := find_index(artefact.uri, card)):
+            searcher = index = load_index(stored, artefact.fingerprint)
             if gpu:
                 index.search_on_gpu(torch.cuda.current_device())
-        network = load_network(artefact, card).requires_grad_(False).to("cuda" if gpu else "cpu")
-        met = Experience.load(artefact)
-        answerer = Answerer(network, ImageFeatures(network), searcher, decoding, met.outcomes)
-        return cls(artefact.uri, artefact.fingerprint, card, searcher, answerer, met)
+        model = load_model(artefact, card).requires_grad_(False).to("cuda" if gpu else "cpu")
+        stats = ReferenceStats.load(artefact, card.task)
+        answerer = Answerer(model, searcher, decoding, stats.outcomes)
+        return cls(artefact.uri, artefact.fingerprint, card, searcher, answerer, stats)
+
+    @property
+    def has_index(self) -> bool:
+        return self._searcher is not None
 
     @property
     def index(self) -> AnswerIndex:
+        if not self.has_index:
+            raise RepsNetError(NO_INDEX)
         assert isinstance(self._searcher, AnswerIndex), "this predictor was given a searcher"
         return self._searcher
 
     def answer(
         self,
-        images: Picture | Sequence[Picture],
+        images: ImageSource | Sequence[ImageSource],
         questions: str | Sequence[str] = (),
         *,
         context: str | None = None,
         kind: Kind | None = None,
         heatmaps: bool = False,
+        given: Mapping[str, str] | None = None,
     ) -> Reply:
-        """Answer questions about one study; with none, the model's own: its report's fields."""
+        """Answer questions about one study; with none, the model's own: its report's fields.
+
+        `given` fixes closed fields, by question or by finding, and the text follows them.
+        """
         asked = [questions] if isinstance(questions, str) else list(questions)
         kinds = [kind] * len(asked or self.card.task.fields)
-        return self._alone(Query(_read(images), asked, context, kinds, heatmaps))
+        return self._alone(
+            StudyInput(_read(images), asked, context, kinds, heatmaps, given=given or {})
+        )
 
     def report(
         self,
-        images: Picture | Sequence[Picture],
+        images: ImageSource | Sequence[ImageSource],
         template: Template | Uri | None = None,
         *,
         context: str | None = None,
         heatmaps: bool = False,
+        given: Mapping[str, str] | None = None,
     ) -> Report:
         """Fill in a template: a shipped one's name, a YAML file, or by default the model's own."""
         chosen = choose_template(template, self.card.task)
         questions = [one.question for one in chosen.questions]
         kinds = [one.kind for one in chosen.questions]
-        query = Query(_read(images), questions, context, kinds, heatmaps)
-        return filled(chosen, self._alone(query))
+        study = StudyInput(_read(images), questions, context, kinds, heatmaps, given=given or {})
+        return filled(chosen, self._alone(study))
 
-    def answer_all(self, queries: Sequence[Query]) -> list[Reply | RepsNetError]:
-        """Answer in one batch, each as if it were alone. A bad query gets its error."""
+    def answer_all(self, studies: Sequence[StudyInput]) -> list[Reply | RepsNetError]:
+        """Answer in one batch, each as if it were alone. A bad study gets its error."""
         results: dict[int, Reply | RepsNetError] = {}
-        good: dict[int, Query] = {}
-        for at, query in enumerate(queries):
+        good: dict[int, StudyInput] = {}
+        for at, study in enumerate(studies):
             try:
-                good[at] = checked(query, self.card.task)
+                good[at] = replace(
+                    checked(study, self.card.task), on_text=_guarded(study, at, results)
+                )
             except RepsNetError as error:
                 results[at] = error
         if good:
-            views = [self._see(query) for query in good.values()]
-            requests = [
-                Request(query.questions, query.context, query.kinds, _guarded(query, at, results))
-                for at, query in good.items()
-            ]
-            batch = self._answerer.answer(Views.joined(views), requests)
-            for (at, query), own, answered in zip(good.items(), views, batch, strict=True):
+            tokens = [self._image_tokens(study) for study in good.values()]
+            batch = self._answerer.answer(ImageTokens.joined(tokens), list(good.values()))
+            for (at, study), own, output in zip(good.items(), tokens, batch, strict=True):
                 if at not in results:
-                    add_evidence(self._answerer.network, query, own, answered)
-                    warnings = self._cautions.about(query, own, answered.answers)
-                    results[at] = Reply(
-                        model=self.fingerprint,
-                        answers=answered.answers,
-                        warnings=warnings + [DEGRADED] * answered.degraded,
-                        degraded=answered.degraded,
-                    )
-        return [results[at] for at in range(len(queries))]
+                    self._explain(study, own, output)
+                    results[at] = self._reply(study, own, output.answers, output.degraded)
+        return [results[at] for at in range(len(studies))]
+
+    def answer_in_steps(self, study: StudyInput, parts: Iterable[slice]) -> Iterator[Reply | None]:
+        """None after each step, when the predictor is free for other work, and at last the reply.
+
+        The first step looks at the images, and each other answers one part of the questions.
+        """
+        study = checked(study, self.card.task)
+        tokens = self._image_tokens(study)
+        answers: list[Answer] = []
+        degraded = False
+        for part in parts:
+            yield None
+            kinds = study.kinds and study.kinds[part]
+            send = study.on_text and _shifted(study.on_text, len(answers))
+            step = replace(study, questions=study.questions[part], kinds=kinds, on_text=send)
+            [answered] = self._answerer.answer(tokens, [step])
+            self._explain(study, tokens, answered)
+            answers += answered.answers
+            degraded |= answered.degraded
+        yield self._reply(study, tokens, answers, degraded)
 
     def similar(
         self,
-        pictures: Picture | Sequence[Picture],
+        images: ImageSource | Sequence[ImageSource],
         question: str | None = None,
         count: int = 5,
         context: str | None = None,
     ) -> Similar:
         """The nearest training answers to a question; by default, to the report's first text."""
+        if not self.has_index:
+            raise RepsNetError(NO_INDEX)
         if count < 1:
             raise RepsNetError(f"count: {count} is too few. Ask for 1 or more.")
         own = sorted(self.card.task.fields, key=lambda field: field.kind != "open")
         asked = [field.question for field in own[:1]] if question is None else [question]
-        query = checked(Query(_read(pictures), asked, context), self.card.task)
-        views = self._see(query)
-        found = self._answerer.nearest(views, query.questions[0], query.context, count)
+        study = checked(StudyInput(_read(images), asked, context), self.card.task)
+        tokens = self._image_tokens(study)
+        found = self._answerer.nearest(tokens, study.questions[0], study.context, count)
         return Similar(
             model=self.fingerprint,
-            cases=list(map(neighbour, found.hits[0])),
-            warnings=self._cautions.about(query, views) + [DEGRADED] * found.degraded,
+            cases=self._answerer.quoted(found.hits[0]),
+            warnings=self._warnings.about(study, tokens) + [DEGRADED] * found.degraded,
             degraded=found.degraded,
         )
 
@@ -158,40 +207,58 @@ class Predictor:
     ) -> Iterator[CaseAnswers]:
         """Answer a dataset's questions in batches. Their answers and kinds are never read."""
         cases = list(cases)
-        self._answerer.features.prepare(dataset, (case.study for case in cases))
+        self._model.image_features.prepare(dataset, (case.study for case in cases))
         progress = Progress(label, len(cases))
         for answered in self._answerer.answer_cases(dataset, cases):
             progress.advance()
             yield answered
 
-    def _alone(self, query: Query) -> Reply:
-        [reply] = self.answer_all([query])
+    def _explain(self, study: StudyInput, tokens: ImageTokens, output: StudyOutput) -> None:
+        saliency = None
+        if study.heatmaps and not self.card.settings.model.blind:
+            saliency = self._model.saliency(tokens, study.context, output.findings)
+        add_explanations(self._model, output, saliency)
+
+    def _reply(
+        self, study: StudyInput, tokens: ImageTokens, answers: list[Answer], degraded: bool
+    ) -> Reply:
+        warnings = self._warnings.about(study, tokens, answers) + [DEGRADED] * degraded
+        if study.heatmaps and not self._model.draws_heatmaps:
+            warnings.append(NO_HEATMAPS)
+        return Reply(model=self.fingerprint, answers=answers, warnings=warnings, degraded=degraded)
+
+    def _alone(self, study: StudyInput) -> Reply:
+        [reply] = self.answer_all([study])
         if isinstance(reply, RepsNetError):
             raise reply
         return reply
 
     @torch.no_grad()
-    def _see(self, query: Query) -> Views:
+    def _image_tokens(self, study: StudyInput) -> ImageTokens:
         """A study at a time: rounding to half precision would magnify what a batch changes."""
-        return self._answerer.features.of_pictures(query.pictures)
+        return self._model.image_features.of_images(study.images)
 
 
-def _read(images: Picture | Sequence[Picture]) -> list[Image.Image]:
+def _read(images: ImageSource | Sequence[ImageSource]) -> list[Image.Image]:
     given = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
     return read_study(given) if given else []
 
 
+def _shifted(on_text: Callable[[int, str], None], first: int) -> Callable[[int, str], None]:
+    return lambda question, text: on_text(first + question, text)
+
+
 def _guarded(
-    query: Query, place: int, results: dict[int, Reply | RepsNetError]
+    study: StudyInput, index: int, results: dict[int, Reply | RepsNetError]
 ) -> Callable[[int, str], None] | None:
-    """A listener that fails, as when its client has gone, fails only its own query."""
+    """A listener that fails, as when its client has gone, fails only its own study."""
 
     def send(question: int, text: str) -> None:
         try:
-            if query.on_text and place not in results:
-                query.on_text(question, text)
+            if study.on_text and index not in results:
+                study.on_text(question, text)
         except Exception as error:  # noqa: BLE001 - the caller's code; kept as the cause
-            failure = results[place] = RepsNetError(f"on_text raised {type(error).__name__}.")
+            failure = results[index] = RepsNetError(f"on_text raised {type(error).__name__}.")
             failure.__cause__ = error
 
-    return send if query.on_text else None
+    return send if study.on_text else None

@@ -1,10 +1,16 @@
 """What a model says about a study: the same from Python, `predict --json` and HTTP."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 from pydantic import BaseModel
 
 from repsnet.data.schema import Kind
+from repsnet.findings.check import Basis
 
 NOTICE = "A draft for a person to review. repsnet is not a medical device."
+
+FindingStatus = Literal["present", "possible", "absent", "not assessed"]
 
 
 class Alternative(BaseModel):
@@ -36,16 +42,51 @@ class Word(BaseModel):
     confidence: float
 
 
+def moved(words: Iterable[Word], start: int, end: int, to: int) -> list[Word]:
+    """The words of `text[start:end]`, once that sentence begins at `to`."""
+    return [
+        Word(start=one.start + to - start, end=one.end + to - start, confidence=one.confidence)
+        for one in words
+        if start <= one.start and one.end <= end
+    ]
+
+
 class Sentence(BaseModel):
     start: int
     end: int
+    basis: Basis = "unchecked"
+    findings: list[str] = []  # the names of those that it states, or else denies
     heatmaps: list[Heatmap] = []
+
+
+class Skill(BaseModel):
+    """How a model did on one finding, on patients that it was not fitted to."""
+
+    studies: int
+    positives: int
+    threshold: float  # the finding is flagged from this probability on
+    auroc: float | None
+    sensitivity: float | None
+    specificity: float | None
+    precision: float | None
+    detects: bool  # if not, the finding is "not assessed"
+
+
+class PlannedFinding(BaseModel):
+    """The plan's decision about one finding."""
+
+    name: str  # the vocabulary's, or else the question
+    status: FindingStatus
+    probability: float | None = None  # that it is present; None if not assessed or given
+    attributes: dict[str, str] = {}  # such as {"side": "left"}, only where predicted
+    skill: Skill | None = None
 
 
 class Answer(BaseModel):
     """`confidence` is a calibrated probability for a closed answer.
 
-    For generated text it is the geometric mean of the tokens' probabilities, not calibrated.
+    For text it is not calibrated: the geometric mean of the decoder's tokens' probabilities, or
+    of the confidence in the closed answers that the composer followed.
     """
 
     question: str
@@ -53,6 +94,8 @@ class Answer(BaseModel):
     confidence: float
     kind: Kind
     abstained: bool = False  # too unsure to answer: `answer` is only the best guess
+    given: bool = False  # the caller fixed this closed answer
+    finding: PlannedFinding | None = None  # of a report's yes/no field
     alternatives: list[Alternative] = []  # the next most likely closed answers
     evidence: list[Neighbour] = []  # nearest first
     words: list[Word] = []  # of generated text

@@ -1,4 +1,4 @@
-"""From a decoder's tokens to places in its text: words, sentences, and what is safe to stream."""
+"""From a decoder's tokens to spans of its text: its words, and what is safe to stream."""
 
 import math
 import re
@@ -6,49 +6,45 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from repsnet.inference.replies import Word
-from repsnet.model.decoding import Written
-from repsnet.model.vocabulary import Vocabulary
+from repsnet.models.decoding import Hypothesis
+from repsnet.text.sentences import Span
+from repsnet.text.words import UNSPACED, WORD
 
-Span = tuple[int, int]
-
-_WORD = re.compile(r"\w+(?:[-./:']\w+)*")
-# A list's "1." and these abbreviations end no sentence.
-_SENTENCE_END = re.compile(
-    r"(?<!\bvs)(?<!\bdr)(?<!\be\.g)(?<!\bi\.e)(?<!\bapprox)[.!?]+(?=\s|$)|[。\uff01\uff1f\n]", re.I
-)
-_LIST_NUMBER = re.compile(r"\s*\d{1,2}\.")
-_BEFORE_LAST_WORD = re.compile(r".*\S(?=\s)", re.DOTALL)
+_WORD = re.compile(rf"(?:{WORD.pattern})(?:[-./:'_](?:{WORD.pattern}))*")
+_BEFORE_LAST_WORD = re.compile(rf".*(?:\S(?=\s)|[{UNSPACED}](?=.))", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Text:
+class AlignedText:
     """A generated text, with the characters that each of its tokens wrote."""
 
     text: str
-    written: Written
-    places: list[Span]  # for each token but the end token
+    hypothesis: Hypothesis
+    spans: list[Span]  # for each token but the end token
 
     @classmethod
-    def of(cls, written: Written, vocabulary: Vocabulary) -> "Text":
+    def of(
+        cls, hypothesis: Hypothesis, detokenise: Callable[[Sequence[int]], str]
+    ) -> "AlignedText":
         """Decoding moves spaces and changes capitals, so tokens are placed by counting the rest."""
-        tokens = written.tokens[: -1 if written.tokens[-1] == vocabulary.end else None]
-        text = vocabulary.decode(tokens)
+        tokens = hypothesis.tokens[: -1 if hypothesis.finished else None]
+        text = detokenise(tokens)
         ink = [at for at, character in enumerate(text) if not character.isspace()]
-        places, before = [], 0
+        spans, before = [], 0
         for count in range(1, len(tokens) + 1 if ink else 0):
-            inked = len("".join(vocabulary.decode(tokens[:count]).split()))
+            inked = len("".join(detokenise(tokens[:count]).split()))
             last = min(max(inked, 1), len(ink)) - 1
-            places.append((ink[min(before, last)], ink[last] + 1))  # a byte may add no character
+            spans.append((ink[min(before, last)], ink[last] + 1))  # a byte may add no character
             before = inked
-        return cls(text, written, places)
+        return cls(text, hypothesis, spans)
 
     def tokens_in(self, span: Span) -> list[int]:
         start, end = span
-        return [at for at, (first, last) in enumerate(self.places) if first < end and start < last]
+        return [at for at, (first, last) in enumerate(self.spans) if first < end and start < last]
 
     def words(self) -> list[Word]:
         """A word's confidence is the product of its tokens' probabilities."""
-        steps = self.written.steps
+        steps = self.hypothesis.steps
         return [
             Word(
                 start=word.start(),
@@ -59,28 +55,17 @@ class Text:
         ]
 
 
-def sentences(text: str) -> list[Span]:
-    spans, start = [], 0
-    for end in [*(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]:
-        if end < len(text) and _LIST_NUMBER.fullmatch(text, start, end):
-            continue
-        if sentence := text[start:end].strip():
-            first = text.index(sentence, start)
-            spans.append((first, first + len(sentence)))
-        start = end
-    return spans
-
-
-class Stream:
+class TextStream:
     """Passes on a text as it is written, in pieces that join to exactly the final text."""
 
-    def __init__(self, vocabulary: Vocabulary, send: Callable[[str], None]) -> None:
-        self._vocabulary, self._send, self._sent = vocabulary, send, 0
+    def __init__(self, send: Callable[[str], None]) -> None:
+        self._send, self._sent = send, 0
 
-    def settled(self, tokens: Sequence[int]) -> None:
+    @staticmethod
+    def settled(text: str) -> str:
         """The last word is held back: its next token may change its spelling or its spaces."""
-        if safe := _BEFORE_LAST_WORD.match(self._vocabulary.decode(tokens)):
-            self.extend(safe[0])
+        safe = _BEFORE_LAST_WORD.match(text)
+        return safe[0] if safe else ""
 
     def extend(self, text: str) -> None:
         if len(text) > self._sent:

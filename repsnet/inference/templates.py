@@ -10,17 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from repsnet.data.schema import CAPTION_QUESTION, FINDINGS_QUESTION, Kind
 from repsnet.errors import RepsNetError
 from repsnet.inference.replies import Reply, Report, Section
-from repsnet.metrics.labeller import QUESTIONS
-from repsnet.model.task import Task
+from repsnet.models.task import Task
 from repsnet.settings.yaml_file import read_yaml
 from repsnet.storage.files import Uri, exists, read_bytes
 
 OWN = "model"  # the name of the template that a model's own fields make
 
 _SHIPPED = resources.files("repsnet.presets") / "templates"
-_TITLES = {FINDINGS_QUESTION: "Findings", CAPTION_QUESTION: "Caption"} | {
-    question: finding.capitalize() for finding, question in QUESTIONS.items()
-}
+_TITLES = {FINDINGS_QUESTION: "Findings", CAPTION_QUESTION: "Caption"}
 _SHAPE = 'Under "questions", give each entry a question and, if you like, a title and a kind.'
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -41,10 +38,15 @@ class Template(BaseModel):
     questions: Annotated[list[TemplateQuestion], Field(min_length=1)]
 
 
-def shipped_templates() -> dict[str, Template]:
+def shipped_templates(task: Task | None = None) -> dict[str, Template]:
+    """Given a task, those whose every question the model was trained on."""
     files = {item.name: item for item in _SHIPPED.iterdir() if item.name.endswith(".yaml")}
     parsed = (parse_template(files[name].read_bytes(), name[:-5]) for name in sorted(files))
-    return {template.name: template for template in parsed}
+    return {
+        template.name: template
+        for template in parsed
+        if task is None or all(task.kind_of(line.question) for line in template.questions)
+    }
 
 
 def parse_template(yaml_text: str | bytes, name: str) -> Template:
@@ -66,7 +68,11 @@ def load_template(name_or_path: Uri) -> Template:
 
 def own_template(task: Task) -> Template | None:
     questions = [
-        TemplateQuestion(title=_title(field.question), question=field.question, kind=field.kind)
+        TemplateQuestion(
+            title=_capitalised(field.finding) if field.finding else _title(field.question),
+            question=field.question,
+            kind=field.kind,
+        )
         for field in task.fields
     ]
     return Template(name=OWN, questions=questions) if questions else None
@@ -97,6 +103,11 @@ def filled(template: Template, reply: Reply) -> Report:
 
 def _title(question: str) -> str:
     return _TITLES.get(question, question)
+
+
+def _capitalised(name: str) -> str:
+    """Sentence case for a name in title case. "COPD" stays as it is."""
+    return name.capitalize() if name.istitle() else name[:1].upper() + name[1:]
 
 
 def _parse(text: str | bytes, name: str, source: str) -> Template:

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from repsnet.metrics.corpus import Corpus
+from repsnet.metrics.corpus import ORDERS, Corpus, Tokens, ngrams
 from repsnet.metrics.statistic import Floats, Statistic, mean
-from repsnet.metrics.tokens import ORDERS, Tokens, ngrams
 from repsnet.text.formatting import format_text
 
 # The columns of `counts`.
-MATCHES, GUESSES, REFERENCE_LENGTH = slice(0, 4), slice(4, 8), 8
+MATCHES, NGRAMS, REFERENCE_LENGTH = slice(0, 4), slice(4, 8), 8
 
 
 def counts(candidate: Tokens, reference: Tokens) -> list[int]:
@@ -22,30 +21,32 @@ def counts(candidate: Tokens, reference: Tokens) -> list[int]:
 
 
 def _all_counts(candidates: Corpus, references: Corpus) -> Floats:
-    """`counts` for each row."""
+    """`counts` for each row, vectorised."""
     matches = []
-    for ours, theirs in zip(candidates.orders, references.orders, strict=True):
-        here, there = ours.shared(theirs)
-        clipped = np.minimum(ours.counts[here], theirs.counts[there])
-        matches.append(np.bincount(ours.rows[here], clipped, minlength=len(candidates)))
-    guesses = [np.maximum(0, candidates.lengths - n + 1) for n in ORDERS]
-    return np.stack([*matches, *guesses, references.lengths], axis=1, dtype=np.float64)
+    for candidate, reference in zip(candidates.orders, references.orders, strict=True):
+        in_candidate, in_reference = candidate.shared(reference)
+        clipped = np.minimum(candidate.counts[in_candidate], reference.counts[in_reference])
+        matches.append(
+            np.bincount(candidate.rows[in_candidate], clipped, minlength=len(candidates))
+        )
+    sizes = [np.maximum(0, candidates.lengths - n + 1) for n in ORDERS]
+    return np.stack([*matches, *sizes, references.lengths], axis=1, dtype=np.float64)
 
 
 def corpus_bleu(totals: Floats, order: int) -> Floats:
     """BLEU from summed `counts`, with the small constants that pycocoevalcap adds."""
-    matches, guesses = totals[..., MATCHES] + 1e-15, totals[..., GUESSES]
-    precision = np.prod((matches / (guesses + 1e-9))[..., :order], axis=-1) ** (1 / order)
-    brevity = (totals[..., REFERENCE_LENGTH] + 1e-9) / (guesses[..., 0] + 1e-15)
+    matches, sizes = totals[..., MATCHES] + 1e-15, totals[..., NGRAMS]
+    precision = np.prod((matches / (sizes + 1e-9))[..., :order], axis=-1) ** (1 / order)
+    brevity = (totals[..., REFERENCE_LENGTH] + 1e-9) / (sizes[..., 0] + 1e-15)
     score = precision * np.exp(np.minimum(0, 1 - brevity))
     return np.where(totals.any(axis=-1), score, np.nan)
 
 
 def _sentence_bleu(rows: Floats, order: int) -> Floats:
     """NLTK's `sentence_bleu` for each row, unsmoothed: an order with no match scores 0."""
-    guesses = np.maximum(1, rows[:, GUESSES])
-    precision = np.prod((rows[:, MATCHES] / guesses)[:, :order], axis=1) ** (1 / order)
-    scores: Floats = precision * np.exp(np.minimum(0, 1 - rows[:, -1] / guesses[:, 0]))
+    sizes = np.maximum(1, rows[:, NGRAMS])
+    precision = np.prod((rows[:, MATCHES] / sizes)[:, :order], axis=1) ** (1 / order)
+    scores: Floats = precision * np.exp(np.minimum(0, 1 - rows[:, -1] / sizes[:, 0]))
     return scores
 
 
@@ -78,12 +79,12 @@ def clef_statistic(candidates: Corpus, references: Corpus) -> Statistic:
 
 
 def _clef_bleu(row: Sequence[float]) -> float:
-    length, reference_length = row[GUESSES][0], row[REFERENCE_LENGTH]
+    length, reference_length = row[NGRAMS][0], row[REFERENCE_LENGTH]
     if not length or not reference_length:
         return float(not length and not reference_length)
     if row[0] == 0:
         return 0.0
     # A match of one order implies matches of all lower ones, so the zeros come last.
-    orders = zip(row[MATCHES], row[GUESSES], strict=True)
-    logarithm = sum(0.25 * math.log(matches / guesses) for matches, guesses in orders if matches)
-    return math.exp(logarithm + min(0, 1 - reference_length / length))
+    orders = zip(row[MATCHES], row[NGRAMS], strict=True)
+    log_precision = sum(0.25 * math.log(matches / sizes) for matches, sizes in orders if matches)
+    return math.exp(log_precision + min(0, 1 - reference_length / length))

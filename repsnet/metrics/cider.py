@@ -7,15 +7,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from repsnet.metrics.corpus import Corpus, Grams, find
+from repsnet.metrics.corpus import ORDERS, Corpus, Grams, NGram, find, ngrams, tokenise
 from repsnet.metrics.statistic import Floats
-from repsnet.metrics.tokens import ORDERS, NGram, ngrams, tokenise
 
-_SIGMA = 6.0  # of the length penalty, in tokens
+SIGMA = 6.0  # of the length penalty, in tokens
 
 
 def cider_scores(candidates: Corpus, references: Corpus) -> Floats:
-    """For each row, with the document frequencies of these references."""
+    """CIDEr-D of each row, with the document frequencies of these references."""
     size = len(references)
     similarity = np.zeros(size)
     for ours, theirs in zip(candidates.orders, references.orders, strict=True):
@@ -27,22 +26,23 @@ def cider_scores(candidates: Corpus, references: Corpus) -> Floats:
             theirs.rows, their_weights**2, minlength=size
         )
         similarity += shared / np.sqrt(np.where(shared > 0, squares, 1))
-    penalty = np.exp(-((candidates.lengths - references.lengths) ** 2) / (2 * _SIGMA**2))
+    penalty = np.exp(-((candidates.lengths - references.lengths) ** 2) / (2 * SIGMA**2))
     scores: Floats = 10 * similarity / len(ORDERS) * penalty
     return scores
 
 
 def _weights(grams: Grams, references: Grams, documents: int) -> Floats:
-    known, holders = np.unique(references.codes, return_counts=True)
-    here, there = find(grams.codes, known)
+    """The TF-IDF weight of each entry of `grams`."""
+    vocabulary, document_counts = np.unique(references.codes, return_counts=True)
+    here, there = find(grams.codes, vocabulary)
     frequency = np.ones(len(grams.codes))
-    frequency[here] = holders[there]
+    frequency[here] = document_counts[there]
     weights: Floats = np.log(documents / frequency) * grams.counts.astype(np.float64)
     return weights
 
 
 class Cider:
-    """Scores single pairs, as a reward must, with document frequencies fixed by `references`."""
+    """CIDEr-D of single pairs, for a reward, with document frequencies fixed by `references`."""
 
     def __init__(self, references: Sequence[str]) -> None:
         self._documents = max(1, len(references))
@@ -59,7 +59,7 @@ class Cider:
         ours, our_length = self._weigh(candidate)
         theirs, their_length = self._weigh(reference)
         similarity = sum(map(_clipped_cosine, ours, theirs)) / len(ORDERS)
-        return 10 * similarity * math.exp(-((our_length - their_length) ** 2) / (2 * _SIGMA**2))
+        return 10 * similarity * math.exp(-((our_length - their_length) ** 2) / (2 * SIGMA**2))
 
     def _weights(self, text: str) -> tuple[list[dict[NGram, float]], int]:
         tokens = tokenise(text)

@@ -1,8 +1,9 @@
-"""Whether a confidence means what it says: calibration, coverage and ranking."""
+"""Metrics of confidence: calibration error, risk-coverage curve and AUROC."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
 from repsnet.metrics.statistic import Floats, Statistic, ratio
@@ -68,7 +69,7 @@ def coverage(confidences: Sequence[float], correct: Sequence[bool]) -> list[Cove
 
 
 def auroc(scores: Sequence[float], actual: Sequence[bool], weights: Floats) -> Floats:
-    """How often a positive outranks a negative, for each row of `weights`. Ties count half."""
+    """Weighted AUROC, for each row of `weights`. Ties count half."""
     order = np.argsort(scores)
     ties = np.unique(np.array(scores)[order], return_index=True)[1]
     positive, ordered = np.array(actual, dtype=bool)[order], weights[..., order]
@@ -76,3 +77,26 @@ def auroc(scores: Sequence[float], actual: Sequence[bool], weights: Floats) -> F
     negatives = np.add.reduceat(ordered * ~positive, ties, axis=-1)
     wins = (positives * (np.cumsum(negatives, axis=-1) - negatives / 2)).sum(axis=-1)
     return ratio(wins, positives.sum(axis=-1) * negatives.sum(axis=-1))
+
+
+def leave_one_out_auroc(
+    scores: Sequence[float], actual: Sequence[bool], clusters: NDArray[np.intp]
+) -> tuple[float, Floats]:
+    """AUROC, and AUROC with each cluster left out. Clusters are numbered from 0."""
+    positive, ranks = np.array(actual, dtype=bool), np.unique(scores, return_inverse=True)[1]
+    # For each row, the pairs in the right order that it is part of.
+    won = np.where(positive, _below(ranks, ranks[~positive]), _below(-ranks, -ranks[positive]))
+    # A pair within one cluster is counted at both of its rows, and may only be taken away once.
+    start = clusters * len(ranks)
+    negatives = (start + ranks)[~positive]
+    within = (_below(start + ranks, negatives) - _below(start - 0.5, negatives)) * positive
+    wins = won[positive].sum()
+    yes, no = (side.sum() - np.bincount(clusters, side) for side in (positive, ~positive))
+    whole = ratio(wins, positive.sum() * (~positive).sum())
+    return float(whole), ratio(wins - np.bincount(clusters, won - within), yes * no)
+
+
+def _below(values: ArrayLike, others: ArrayLike) -> Floats:
+    """How many of `others` lie under each value. Ties count half."""
+    ordered = np.sort(others)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2

@@ -1,6 +1,8 @@
-"""The n-grams of many texts as sorted arrays, so that two corpora are matched all at once."""
+"""Tokens and n-grams. A corpus holds them as sorted arrays, so that matching is vectorised."""
 
 import hashlib
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,12 +11,28 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from repsnet.metrics.tokens import ORDERS, Tokens, tokenise
+from repsnet.text.words import IDEOGRAPHIC_STOPS, WORD
 
+Tokens = Sequence[str]
+NGram = tuple[str, ...]
+
+ORDERS = (1, 2, 3, 4)
+
+_TOKEN = re.compile(rf"{WORD.pattern}|\.")
+_PERIODS = str.maketrans(dict.fromkeys(IDEOGRAPHIC_STOPS, "."))
 Codes = NDArray[np.uint64]
-Positions = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 _MIX = np.uint64(0x9E3779B97F4A7C13)  # odd, so that multiplying by it loses no bit
+
+
+def tokenise(text: str) -> list[str]:
+    """Lower-cased words and periods. In scripts without spaces, each character is a word."""
+    return _TOKEN.findall(text.lower().translate(_PERIODS))
+
+
+def ngrams(tokens: Tokens, order: int) -> Counter[NGram]:
+    return Counter(zip(*(tokens[shift:] for shift in range(order)), strict=False))
 
 
 @dataclass(frozen=True)
@@ -23,11 +41,11 @@ class Grams:
 
     keys: Codes  # of the n-gram and its row together
     codes: Codes  # of the n-gram alone
-    rows: Positions
-    counts: Positions
+    rows: Indices
+    counts: Indices
 
-    def shared(self, other: "Grams") -> tuple[Positions, Positions]:
-        """The entries that both have in the same row: where they are here, and where there."""
+    def shared(self, other: "Grams") -> tuple[Indices, Indices]:
+        """The indices, in this and in `other`, of the n-grams that both have in the same row."""
         return find(self.keys, other.keys)
 
 
@@ -57,15 +75,15 @@ class Corpus:
         return len(self.texts)
 
 
-def find(wanted: Codes, ordered: Codes) -> tuple[Positions, Positions]:
-    """Which of `wanted` are in `ordered`, and their places there."""
-    places = np.searchsorted(ordered, wanted)
-    inside = np.flatnonzero(places < len(ordered))
-    found = inside[ordered[places[inside]] == wanted[inside]]
-    return found, places[found]
+def find(wanted: Codes, ordered: Codes) -> tuple[Indices, Indices]:
+    """The indices of those of `wanted` that are in `ordered`, and their indices there."""
+    indices = np.searchsorted(ordered, wanted)
+    inside = np.flatnonzero(indices < len(ordered))
+    found = inside[ordered[indices[inside]] == wanted[inside]]
+    return found, indices[found]
 
 
 @lru_cache(maxsize=65536)
 def _code(token: str) -> int:
-    """Not `hash`, which changes between processes, and with it the order of the sums."""
+    """A stable 64-bit hash. Python's differs between processes, and would reorder the sums."""
     return int.from_bytes(hashlib.blake2b(token.encode(errors="replace"), digest_size=8).digest())

@@ -1,4 +1,4 @@
-"""IU X-Ray's MeSH codes as findings: labels that owe nothing to our labeller.
+"""IU X-Ray's MeSH codes as findings: reference labels that are independent of the labeller.
 
 Codes read "Heading/qualifier/qualifier;Heading/...", as the collection's coders wrote them.
 """
@@ -31,22 +31,68 @@ _BY_HEADING: Mapping[str, tuple[str, ...]] = {
     "implanted medical device": ("Support Devices",),
     "medical device": ("Support Devices",),
     "stents": ("Support Devices",),
+    "calcified granuloma": ("Granuloma",),
+    "granuloma": ("Granuloma",),
+    "granulomatous disease": ("Granuloma",),
+    "emphysema": ("Emphysema",),
+    "pulmonary emphysema": ("Emphysema",),
+    "bullous emphysema": ("Emphysema",),
+    "pulmonary disease, chronic obstructive": ("Emphysema",),
+    "cicatrix": ("Scarring",),
+    "fibrosis": ("Scarring",),
+    "pulmonary fibrosis": ("Scarring",),
+    "lung diseases, interstitial": ("Interstitial Markings",),
+    "diaphragmatic eventration": ("Elevated Hemidiaphragm",),
+    "atherosclerosis": ("Aortic Calcification",),
+    "hernia, hiatal": ("Hiatal Hernia",),
+    "spondylosis": ("Degenerative Changes",),
+    "osteophyte": ("Degenerative Changes",),
+    "arthritis": ("Degenerative Changes",),
+    "scoliosis": ("Scoliosis",),
+    "surgical instruments": ("Postsurgical Changes",),
+    "sutures": ("Postsurgical Changes",),
+    "spinal fusion": ("Postsurgical Changes",),
+    "pneumonectomy": ("Postsurgical Changes",),
+    "mastectomy": ("Postsurgical Changes",),
+}
+_BY_QUALIFIER: Mapping[str, str] = {
+    "hypoinflation": "Low Lung Volumes",
+    "hyperdistention": "Hyperinflation",
+    "tortuous": "Tortuous Aorta",
+    "degenerative": "Degenerative Changes",
+    "blunted": "Blunted Costophrenic Angle",
+}
+_BY_BOTH: Mapping[tuple[str, str], str] = {
+    ("calcinosis", "lymph nodes"): "Calcified Lymph Nodes",
+    ("calcinosis", "hilum"): "Calcified Lymph Nodes",
+    ("calcinosis", "mediastinum"): "Calcified Lymph Nodes",
+    ("calcinosis", "aorta"): "Aortic Calcification",
+    ("calcinosis", "aorta, thoracic"): "Aortic Calcification",
+    ("markings", "interstitial"): "Interstitial Markings",
+    ("lung", "interstitial"): "Interstitial Markings",
+    ("markings", "bronchovascular"): "Bronchovascular Crowding",
+    ("diaphragm", "elevated"): "Elevated Hemidiaphragm",
+    ("deformity", "spine"): "Vertebral Wedging",
+    ("deformity", "thoracic vertebrae"): "Vertebral Wedging",
+    ("deformity", "lumbar vertebrae"): "Vertebral Wedging",
 }
 _LARGE = frozenset({"enlarged", "prominent", "borderline"})
 _HEART = frozenset({"cardiac shadow", "heart", "heart ventricles", "heart atria"})
 
 
 def coded_findings(codes: str) -> frozenset[str]:
-    """The findings among one study's codes. Codes for anything else are ignored."""
-    found: set[str] = set()
+    """The `chest` findings among one study's codes. Codes for anything else are ignored."""
+    findings: set[str] = set()
     for code in codes.lower().split(";"):
         heading, *qualifiers = (" ".join(part.split()) for part in code.split("/"))
-        found.update(_findings(heading, frozenset(qualifiers)))
-    return frozenset(found)
+        findings.update(_findings(heading, frozenset(qualifiers)))
+        findings.update(_BY_QUALIFIER[one] for one in qualifiers if one in _BY_QUALIFIER)
+        findings.update(_BY_BOTH[heading, one] for one in qualifiers if (heading, one) in _BY_BOTH)
+    return frozenset(findings)
 
 
 def _findings(heading: str, qualifiers: frozenset[str]) -> tuple[str, ...]:
-    if "breast" in qualifiers:
+    if "breast" in qualifiers and heading != "surgical instruments":
         return ()
     if heading in _HEART and qualifiers & _LARGE:
         return ("Cardiomegaly",)

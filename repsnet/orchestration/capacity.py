@@ -1,16 +1,14 @@
-"""What a cluster has, and what its autoscaler could add. Call these inside `ray_session`."""
+"""A cluster's resources, and those that its autoscaler could add. Use inside `ray_session`."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from repsnet.errors import RepsNetError
 from repsnet.progress import say
+from repsnet.ray_internals import autoscaler_refuses, has_autoscaled_nodes, node_types
 
 Bundle = Mapping[str, float]  # what one worker needs on one node, such as {"CPU": 4, "GPU": 1}
 
-_VERDICT_SECONDS = 30.0  # an autoscaler looks every 5 s
 _ROUNDING = 1e-6
 
 
@@ -30,21 +28,19 @@ def require_resources(bundles: Sequence[Bundle], what: str, remedy: str = "Ask f
 
 
 def can_give(bundles: Sequence[Bundle]) -> bool:
-    """False only when that is certain. An autoscaler that is asked starts to add the nodes."""
+    """Whether the bundles may fit. Asking an autoscaler makes it start to add the nodes."""
     if _fits(bundles, _live_nodes()):
         return True
-    if types := _node_types():
+    if types := node_types():
         count = len(bundles)
         nodes = [size for size, most in types for _ in range(count if most < 0 else most)[:count]]
         return _fits(bundles, nodes)
-    return can_grow() and not _autoscaler_refuses(bundles)
+    return can_grow() and not autoscaler_refuses(bundles)
 
 
 def can_grow() -> bool:
-    """Whether KubeRay or a VM launcher started the nodes. They name each node's group."""
-    return bool(_node_types()) or any(
-        node.ray_node_type_name for node in _status().cluster_resource_state.node_states
-    )
+    """Whether the cluster has an autoscaler."""
+    return bool(node_types()) or has_autoscaled_nodes()
 
 
 def largest_node(resource: str) -> float:
@@ -52,7 +48,7 @@ def largest_node(resource: str) -> float:
 
     Most autoscalers do not publish their node types, so this is 0 on a cluster scaled to zero.
     """
-    nodes = [*_live_nodes(), *(size for size, _ in _node_types())]
+    nodes = [*_live_nodes(), *(size for size, _ in node_types())]
     return float(max((node.get(resource, 0) for node in nodes), default=0))
 
 
@@ -65,23 +61,21 @@ def room_for(bundle: Bundle) -> int:
     )
 
 
+def gpu_assigned() -> bool:
+    """Whether this task or actor reserved a GPU. One that did not still sees all of its node's."""
+    import ray
+
+    return bool(ray.get_gpu_ids())
+
+
 def _live_nodes() -> list[Bundle]:
     import ray
 
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
 
 
-def _node_types() -> list[tuple[Bundle, int]]:
-    """Each kind of node with its greatest number (-1: any), where the platform publishes them."""
-    from ray._private.state import state
-
-    config = state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    return [(dict(group.resources), group.max_count) for group in groups if group.max_count]
-
-
 def _fits(bundles: Sequence[Bundle], nodes: Sequence[Bundle]) -> bool:
-    """First fit, the largest first, which is exact when the bundles are alike."""
+    """Whether the bundles fit, by first-fit decreasing: exact when they are alike."""
     free = [dict(node) for node in sorted(nodes, key=lambda node: node.get("GPU", 0))]
     for bundle in sorted(bundles, key=lambda b: (b.get("GPU", 0), b.get("CPU", 0)), reverse=True):
         for node in free:
@@ -93,43 +87,8 @@ def _fits(bundles: Sequence[Bundle], nodes: Sequence[Bundle]) -> bool:
     return True
 
 
-def _status() -> Any:
-    from ray._private.worker import global_worker
-    from ray.core.generated import autoscaler_pb2
-
-    reply = global_worker.gcs_client.get_cluster_status(timeout_s=30)  # type: ignore[attr-defined]
-    return autoscaler_pb2.GetClusterStatusReply.FromString(reply)  # type: ignore[attr-defined]
-
-
-def _autoscaler_refuses(bundles: Sequence[Bundle]) -> bool:
-    """Put the bundles to the autoscaler, the only one who knows its limits, as a least size."""
-    from ray.autoscaler.sdk import request_resources
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
-
-    def standing(status: Any) -> list[Any]:
-        constraints = status.cluster_resource_state.cluster_resource_constraints
-        return [request for constraint in constraints for request in constraint.resource_requests]
-
-    # Version 1 gives no verdict. A cluster has one such request, and another job's must stay.
-    if not is_autoscaler_v2() or standing(_status()):
-        return False
-    request_resources(bundles=[{k: v for k, v in bundle.items() if v} for bundle in bundles])
-    asked = _status()
-    try:
-        deadline = time.monotonic() + _VERDICT_SECONDS
-        while time.monotonic() < deadline and standing(status := _status()) == standing(asked):
-            seen = status.autoscaling_state.last_seen_cluster_resource_state_version
-            if seen > asked.cluster_resource_state.cluster_resource_state_version:
-                return bool(status.autoscaling_state.infeasible_cluster_resource_constraints)
-            time.sleep(0.5)
-        return False
-    finally:
-        if standing(_status()) == standing(asked):
-            request_resources(bundles=[])
-
-
 def _listed(bundles: Sequence[Bundle], noun: str) -> str:
-    """As in "2 nodes with 4 CPUs and 1 GPU, 1 node with 2 CPUs"."""
+    """The bundles in words, as in "2 nodes with 4 CPUs and 1 GPU, 1 node with 2 CPUs"."""
 
     def counted(number: float, word: str) -> str:
         return f"{number:g} {word}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""What `doctor` checks on one node. Each returns what it found, or raises a RepsNetError."""
+"""The checks of `doctor` on one node. Each returns what it found, or raises a RepsNetError."""
 
 import platform
 import secrets
@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from importlib import import_module
 
 from repsnet.errors import RepsNetError
-from repsnet.model.blueprint import Role
-from repsnet.settings.schema import Settings
+from repsnet.models.encoders.snapshots import BackboneSource
 from repsnet.storage import disk, files
 from repsnet.storage.artefact import find_artefact
 
@@ -20,7 +19,7 @@ _LEAST_FREE = 1e9
 
 
 def installed() -> dict[str, str]:
-    """Without a build's suffix, such as +cpu: a head needs no CUDA."""
+    """The packages' versions, without a build's suffix such as +cpu: a head needs no CUDA."""
     found = {"Python": ".".join(platform.python_version_tuple()[:2])}
     for name in _PACKAGES:
         try:
@@ -39,7 +38,7 @@ def versions(drivers: Mapping[str, str]) -> str:
 
 
 def devices(cpus: float, gpus: float) -> str:
-    """`cpus` and `gpus` are what Ray offers to jobs on this node."""
+    """Check that PyTorch can compute on each of the GPUs that Ray offers on this node."""
     import torch
 
     seen = torch.cuda.device_count()
@@ -70,7 +69,7 @@ def scratch() -> str:
         probe = files.join(folder, f".doctor-{secrets.token_hex(6)}")
         files.write_bytes(probe, b"probe")
         files.remove(probe)
-        with disk.explained(folder):
+        with disk.translate_errors(folder):
             free = shutil.disk_usage(folder).free
         found.append(f"{free / 1e9:,.1f} GB free in {folder} ({what})")
         if free < _LEAST_FREE:
@@ -88,7 +87,7 @@ def readable(uri: str, kind: str) -> str:
 
 
 def writable(uri: str, probe: str) -> str:
-    """Do what a job does, in `probe`: a folder at `uri` that the driver made and will remove."""
+    """Check writes, conditional writes, listing and deletion in `probe`, a folder under `uri`."""
     if not files.exists(files.join(probe, MARKER)):
         raise RepsNetError(
             f"{uri} is not the folder that the driver sees. Use an s3:// URI with the same "
@@ -114,11 +113,7 @@ def writable(uri: str, probe: str) -> str:
     return f"writes, lists and deletes in {uri}"
 
 
-def backbone(role: Role, name: str, settings: Settings) -> str:
-    from repsnet.model.backbones import fetch_blueprint, load_backbone
-
-    if not getattr(settings.model, role).pretrained:
-        fetch_blueprint(role, name, mirror=settings.backbones)
-        return f"{name}: its configuration loads, and no weights are needed"
-    module = load_backbone(role, name, settings.model, settings.backbones).module
-    return f"{name}: {sum(weight.numel() for weight in module.parameters()):,} weights load"
+def backbone(source: BackboneSource, mirror: str | None) -> str:
+    if (count := source.count_weights(mirror)) is None:
+        return f"{source.name}: its configuration loads, and no weights are needed"
+    return f"{source.name}: {count:,} weights load"

@@ -1,4 +1,4 @@
-"""A Ray to run on: the cluster that the user names, or an embedded one kept on loopback."""
+"""The Ray session: the cluster that the user names, or an embedded one kept on loopback."""
 
 import json
 import logging
@@ -17,25 +17,14 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from repsnet import ray_internals
 from repsnet.errors import RepsNetError
 from repsnet.orchestration import processes
-from repsnet.orchestration.capacity import can_give, can_grow, largest_node, require_resources
-from repsnet.orchestration.nodes import require_shared
 from repsnet.progress import say
-from repsnet.storage import patience
+from repsnet.storage import retry
 from repsnet.storage.files import absolute, cache_folder
 
-__all__ = [
-    "can_give",
-    "can_grow",
-    "largest_node",
-    "on_cluster",
-    "ray_session",
-    "require_resources",
-    "require_shared",
-]
-
-_LONGEST_TEMPORARY_PATH = 20  # Ray's sockets lie below it, and their paths may have 107 bytes
+_LONGEST_TEMPORARY_PATH = 18  # Ray's sockets lie below it, and their paths may have 107 bytes
 
 _DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",  # a run's end waits for a check, and each costs CPU
@@ -43,7 +32,7 @@ _DEFAULTS = {
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
 # Never credentials: a job's environment shows in Ray's dashboard and logs.
-_PASSED_ON = (patience.WAIT, "REPSNET_BACKBONES")
+_PASSED_ON = (retry.WAIT, "REPSNET_BACKBONES")
 _PATHS = ("AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "REPSNET_BACKBONES")
 _STAY_ON_THIS_MACHINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this binds loopback on Linux too
@@ -87,19 +76,18 @@ def ray_session(address: str | None = None) -> Iterator[None]:
 
 
 def _for_workers(defaults: Mapping[str, str]) -> dict[str, str]:
-    """Ray merges these with a submitted job's own, and refuses any name that is in both."""
+    """The workers' environment variables, less the job's own: Ray refuses a name in both."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     taken = job.get("runtime_env", {}).get("env_vars") or {}
     passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     passed |= {name: absolute(passed[name]) for name in _PATHS if passed.get(name)}
-    wanted = {**defaults, **passed, **patience.for_workers()}
+    wanted = {**defaults, **passed, **retry.for_workers()}
     return {name: value for name, value in wanted.items() if name not in taken}
 
 
 @contextmanager
 def _joined(address: str, settings: Mapping[str, str]) -> Iterator[None]:
     import ray
-    from ray._private import worker
 
     try:
         if address != "auto":
@@ -119,13 +107,12 @@ def _joined(address: str, settings: Mapping[str, str]) -> Iterator[None]:
             f"cannot join the Ray cluster at {address}: {str(error).rstrip('.')}. Check the "
             "address, or give none (and unset RAY_ADDRESS) to run on this machine."
         ) from error
-    # Notices of retries and the like are printed even without log_to_driver. Failures still raise.
-    worker._worker_logs_enabled = False
+    ray_internals.show_notices(False)  # failures still raise
     try:
         yield
     finally:
         ray.shutdown()
-        worker._worker_logs_enabled = True
+        ray_internals.show_notices(True)
 
 
 @contextmanager
@@ -145,11 +132,13 @@ def _embedded() -> Iterator[None]:
 
         try:
             with (
-                processes.environment(_private_home(scratch) | patience.for_workers()),
+                processes.environment(_private_home(scratch) | retry.for_workers()),
                 processes.errors_to(scratch / "start.log"),
             ):
                 try:
-                    _start(scratch)
+                    ray_internals.reset_driver(embedded=True)
+                    # Ray opens its folder to all, so it lies inside a private one.
+                    ray_internals.init_local(str(scratch / "r"), logging.ERROR)
                 finally:
                     started = set(psutil.Process().children()) - earlier
             yield
@@ -164,34 +153,11 @@ def _embedded() -> Iterator[None]:
                 ray.shutdown()
             finally:
                 processes.kill(family | _started_late(scratch))
-                _set_up_driver(embedded=False)
+                ray_internals.reset_driver(embedded=False)
             if keep_logs:
                 say(f"Ray's logs are kept in {scratch}")
             else:
                 shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _start(scratch: Path) -> None:
-    import ray
-
-    _set_up_driver(embedded=True)
-    ray.init(
-        "local",
-        include_dashboard=False,
-        logging_level=logging.ERROR,
-        log_to_driver=False,
-        _temp_dir=str(scratch),
-    )
-
-
-def _set_up_driver(*, embedded: bool) -> None:
-    """What Ray keeps for the life of a process, and so may have read before this session."""
-    from ray import _raylet
-    from ray._private import ray_constants, worker
-
-    ray_constants.ENABLE_RAY_CLUSTER = not embedded and sys.platform == "linux"
-    _raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
-    worker._worker_logs_enabled = not embedded  # as for a cluster that is joined
 
 
 def _private_home(scratch: Path) -> dict[str, str]:

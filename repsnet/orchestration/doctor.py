@@ -11,22 +11,23 @@ from pathlib import Path
 from pydantic import BaseModel, computed_field
 
 from repsnet.errors import RepsNetError
-from repsnet.model.backbones import named_backbones
+from repsnet.models.families import family_of
 from repsnet.orchestration import checks
 from repsnet.orchestration.capacity import can_grow
 from repsnet.orchestration.cluster import ray_session
-from repsnet.orchestration.crew import crew_for
 from repsnet.orchestration.nodes import Node, live_nodes, start_on
+from repsnet.orchestration.resources import worker_spec_for
 from repsnet.progress import say
 from repsnet.settings.schema import Settings
-from repsnet.storage import files, patience
-from repsnet.storage.staging import discard
+from repsnet.storage import files, retry
+from repsnet.storage.artefact import discard
+from repsnet.training.run import with_absolute_paths
 
 _DRIVER = "driver"
 _NODE_SECONDS = 900  # a node may have to download a large backbone
 _STORE_SECONDS = 10  # a job would wait out an outage; this reports it
 
-Plan = list[tuple[str, Callable[[], str]]]
+_CheckList = list[tuple[str, Callable[[], str]]]
 
 
 class Check(BaseModel):
@@ -50,10 +51,10 @@ class Diagnosis(BaseModel):
 def diagnose(
     settings: Settings, storage: Sequence[str] = (), address: str | None = None
 ) -> Diagnosis:
-    """A failed check is reported, not raised, and never hides the others."""
+    """Run every check. A failed one is reported, not raised, and never hides the others."""
     given = (settings.output, settings.train.feature_cache, *storage)
     folders = list(dict.fromkeys(files.absolute(folder) for folder in given if folder))
-    settings = _with_absolute_paths(settings)
+    settings = with_absolute_paths(settings)
     probes: dict[str, str] = {}
     with ray_session(address), ExitStack() as stack:
 
@@ -61,8 +62,8 @@ def diagnose(
             probes[folder] = stack.enter_context(_probe(folder))
             return f"writes in {folder}"
 
-        plan: Plan = [("capacity", lambda: f"can give {crew_for(settings.train)}")]
-        found = _run(_DRIVER, plan + [("storage", partial(mark, folder)) for folder in folders])
+        todo: _CheckList = [("capacity", lambda: f"can give {worker_spec_for(settings.train)}")]
+        found = _run(_DRIVER, todo + [("storage", partial(mark, folder)) for folder in folders])
         nodes = live_nodes()
         say(f"checking {len(nodes)} node{'s' * (len(nodes) != 1)}")
         found += _from_nodes(nodes, partial(_examine, settings, checks.installed(), probes))
@@ -70,15 +71,6 @@ def diagnose(
     if not folders:
         warnings.append("No folder was checked for writing. Add output=RUN, or --storage FOLDER.")
     return Diagnosis(nodes=len(nodes), checks=found, warnings=warnings)
-
-
-def _with_absolute_paths(settings: Settings) -> Settings:
-    tree = settings.model_dump()
-    tree |= {k: files.absolute(tree[k]) for k in ("data", "warm_start", "backbones") if tree[k]}
-    for role, name in named_backbones(settings.model).items():
-        if os.path.isdir(files.absolute(name)):  # noqa: PTH112
-            tree["model"][role]["backbone"] = files.absolute(name)
-    return Settings.model_validate(tree)
 
 
 @contextmanager
@@ -115,25 +107,25 @@ def _examine(
     settings: Settings, versions: Mapping[str, str], probes: Mapping[str, str], node: Node
 ) -> list[Check]:
     inputs = ((settings.data, "dataset"), (settings.warm_start, "model"))
-    plan: Plan = [
+    todo: _CheckList = [
         ("versions", partial(checks.versions, versions)),
         ("devices", partial(checks.devices, node.cpus, node.gpus)),
         ("disk", checks.scratch),
         *(("storage", partial(checks.readable, uri, kind)) for uri, kind in inputs if uri),
         *(("storage", partial(checks.writable, *pair)) for pair in probes.items()),
         *(
-            ("backbone", partial(checks.backbone, role, name, settings))
-            for role, name in named_backbones(settings.model).items()
+            ("backbone", partial(checks.backbone, source, settings.backbones))
+            for source in family_of(settings).backbones(settings)
         ),
     ]
-    return _run(node.name, plan)
+    return _run(node.name, todo)
 
 
-def _run(node: str, plan: Plan) -> list[Check]:
+def _run(node: str, todo: _CheckList) -> list[Check]:
     found = []
-    for name, check in plan:
+    for name, check in todo:
         try:
-            with patience.at_most(_STORE_SECONDS):
+            with retry.at_most(_STORE_SECONDS):
                 found.append(Check(node=node, name=name, ok=True, detail=check()))
         except RepsNetError as error:
             found.append(Check(node=node, name=name, ok=False, detail=str(error)))

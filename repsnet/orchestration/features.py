@@ -5,12 +5,12 @@ from functools import partial
 import torch
 
 from repsnet.data.dataset import Dataset
-from repsnet.inference.answering import batches
-from repsnet.inference.features import ImageFeatures
-from repsnet.orchestration.parts import map_parts
+from repsnet.models.batch import batched
+from repsnet.models.families import family_of
+from repsnet.models.image_features import ImageFeatures
+from repsnet.orchestration.map_batches import map_blocks
 from repsnet.progress import Progress, redirected
 from repsnet.settings.schema import Settings
-from repsnet.training.setup import Eyes
 
 _IMAGES_A_PART = 64
 _WORTH_RAY_DATA = 256  # images to encode; for fewer, starting its actors takes longer
@@ -18,13 +18,13 @@ _WORTH_RAY_DATA = 256  # images to encode; for fewer, starting its actors takes 
 
 class _Encoder:
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
-        eyes = Eyes(settings)
-        eyes.vision.to("cuda" if settings.train.gpu and torch.cuda.is_available() else "cpu")
-        self._features, self._dataset = ImageFeatures(eyes), dataset
+        vision = family_of(settings).image_encoder(settings)
+        vision.to("cuda" if settings.train.gpu and torch.cuda.is_available() else "cpu")
+        self._features, self._dataset = ImageFeatures(vision, settings), dataset
 
     def __call__(self, hashes: list[str]) -> int:
         with redirected(lambda update: None):  # the driver shows the progress of the whole
-            self._features.remember(self._dataset, hashes)
+            self._features.fill_cache(self._dataset, hashes)
         return len(hashes)
 
 
@@ -37,10 +37,11 @@ def cache_features(settings: Settings, fewest: int = _WORTH_RAY_DATA) -> None:
     if settings.warm_start:
         return  # it may replace the encoder's weights, so the training workers fill the cache
     studies = (case.study for case in dataset.cases("train", "validation"))
-    missing = ImageFeatures(Eyes(settings)).missing(studies)
+    vision = family_of(settings).image_encoder(settings)
+    missing = ImageFeatures(vision, settings).missing(studies)
     if len(missing) < fewest:
         return
     progress = Progress("encoding images", len(missing))
-    parts, gpus = list(batches(missing, _IMAGES_A_PART)), int(settings.train.gpu)
-    for count in map_parts(partial(_Encoder, settings, dataset), parts, gpus=gpus):
+    parts, gpus = list(batched(missing, _IMAGES_A_PART)), int(settings.train.gpu)
+    for count in map_blocks(partial(_Encoder, settings, dataset), parts, gpus=gpus):
         progress.advance(count)

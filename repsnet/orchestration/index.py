@@ -7,57 +7,33 @@ import numpy as np
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Split
-from repsnet.inference.index_changes import IndexChange, change_index
 from repsnet.orchestration.capacity import largest_node
-from repsnet.orchestration.cluster import on_cluster, ray_session
+from repsnet.orchestration.cluster import ray_session
+from repsnet.orchestration.map_batches import map_blocks
 from repsnet.orchestration.nodes import require_shared
-from repsnet.orchestration.parts import map_parts
 from repsnet.progress import Progress
 from repsnet.retrieval.index import Vectors
 
-_STUDIES_A_PART = 512
+_BLOCK_SIZE = 512  # studies
 
 
-def index(
-    model: str,
-    dataset: str | None = None,
-    *,
-    all_splits: bool = False,
-    remove_patients: Sequence[str] = (),
-    remove_studies: Sequence[str] = (),
-    shards: int | None = None,
-    overwrite: bool = False,
-    address: str | None = None,
-) -> IndexChange:
-    change = partial(
-        change_index,
-        model,
-        dataset,
-        all_splits=all_splits,
-        remove_patients=remove_patients,
-        remove_studies=remove_studies,
-        shards=shards,
-        overwrite=overwrite,
-    )
-    return change(embed=partial(_embed, address=address)) if on_cluster(address) else change()
-
-
-def _embed(
+def embed_on_ray(
     model: str,
     dataset: Dataset,
     splits: Sequence[Split],
     studies: Sequence[int],
     address: str | None,
 ) -> Vectors:
-    from repsnet.inference.indexing import Embedder
+    from repsnet.inference.indexing import Embedder  # removing and resharding need no PyTorch
 
-    parts = [studies[at : at + _STUDIES_A_PART] for at in range(0, len(studies), _STUDIES_A_PART)]
+    blocks = [studies[at : at + _BLOCK_SIZE] for at in range(0, len(studies), _BLOCK_SIZE)]
     progress, keys = Progress("indexing", len(studies)), []
     with ray_session(address):
         require_shared(model, dataset.uri)
         gpus = min(1.0, largest_node("GPU"))
-        results = map_parts(partial(Embedder, model, dataset, splits), parts, gpus=gpus)
-        for part, vectors in zip(parts, results, strict=True):
+        embedder = partial(Embedder, model, dataset, splits, gpu=gpus > 0)
+        results = map_blocks(embedder, blocks, gpus=gpus)
+        for block, vectors in zip(blocks, results, strict=True):
             keys.append(vectors)
-            progress.advance(len(part))
+            progress.advance(len(block))
     return np.concatenate(keys)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from repsnet.data import ingest as job
-from repsnet.data.intake import Job, Packed
+from repsnet.data.image_ingestor import Job, PackedShard
 from repsnet.data.options import IngestOptions
 from repsnet.data.summary import DatasetSummary
-from repsnet.orchestration.cluster import on_cluster, ray_session, require_shared
-from repsnet.orchestration.parts import map_parts
+from repsnet.orchestration.cluster import on_cluster, ray_session
+from repsnet.orchestration.map_batches import map_blocks
+from repsnet.orchestration.nodes import require_shared
 from repsnet.progress import say
 from repsnet.storage.files import Uri, absolute
 
@@ -30,9 +31,9 @@ def ingest(
         return job.ingest(sources, dataset, options, overwrite=overwrite, run=_on_ray)
 
 
-def _on_ray(jobs: Sequence[Job]) -> Iterator[Packed]:
-    return map_parts(_worker, jobs)
+def _on_ray(jobs: Sequence[Job]) -> Iterator[PackedShard]:
+    return map_blocks(_worker, jobs)
 
 
-def _worker() -> Callable[[Job], Packed]:
-    return lambda part: part()
+def _worker() -> Callable[[Job], PackedShard]:
+    return lambda block: block()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-_LOOK_SECONDS = 120
+_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def live_nodes() -> list[Node]:
 
 
 def start_on(node: Node, task: Callable[[], R]) -> "ObjectRef[R]":
-    """It takes no CPU, so that it also runs on a busy node. Its process is not used again."""
+    """Start a task on a node, in a process of its own. It takes no CPU, so a busy node runs it."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -69,34 +69,34 @@ def require_shared(*inputs: str | None, output: str | None = None) -> None:
         if can_grow():
             warn(f"{written or read[0]} is a local path. Nodes that start later must see it too.")
         return
-    signs = {path: _sign_of(path) for path in read if os.path.lexists(path)}
+    markers = {path: _marker_of(path) for path in read if os.path.lexists(path)}
     if written is None:
-        return _require_seen(signs, others)
+        return _require_seen(markers, others)
     # That a folder exists there proves nothing: every node has a /tmp.
     folder = next(path for path in (Path(written), *Path(written).parents) if path.is_dir())
     marker = str(folder / f".{secrets.token_hex(8)}.partial")
     files.write_bytes(marker, b"")
     try:
-        _require_seen(signs | {written: marker}, others)
+        _require_seen(markers | {written: marker}, others)
     finally:
         files.remove(marker)
 
 
-def _sign_of(path: str) -> str:
+def _marker_of(path: str) -> str:
     """A file that the same folder must hold on any other node."""
     manifest = files.join(path, MANIFEST)
     return manifest if files.exists(manifest) else path
 
 
-def _require_seen(signs: dict[str, str], nodes: Sequence[Node]) -> None:
+def _require_seen(markers: dict[str, str], nodes: Sequence[Node]) -> None:
     import ray
 
     def unseen() -> list[str]:
-        return [path for path, sign in signs.items() if not Path(sign).exists()]
+        return [path for path, marker_file in markers.items() if not Path(marker_file).exists()]
 
-    for node, look in [(node, start_on(node, unseen)) for node in nodes]:
+    for node, task in [(node, start_on(node, unseen)) for node in nodes]:
         try:
-            missing = ray.get(look, timeout=_LOOK_SECONDS)
+            missing = ray.get(task, timeout=_TIMEOUT_S)
         except ray.exceptions.RayError:
             continue  # a node that has just been lost takes no work either
         if missing:

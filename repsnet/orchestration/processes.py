@@ -65,7 +65,7 @@ def handle(
 
 @contextmanager
 def signals_restored() -> Iterator[None]:
-    """Ray and Ray Train install handlers and leave them there."""
+    """Restore the signal handlers afterwards: Ray and Ray Train leave their own in place."""
     handlers = {number: signal.getsignal(number) for number in ENDING}
     try:
         yield

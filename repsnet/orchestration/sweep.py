@@ -1,23 +1,22 @@
 """A sweep from start to end. Called again on the same output, it resumes."""
 
-from collections.abc import Callable
+from contextlib import nullcontext
 
 from repsnet.errors import RepsNetError
-from repsnet.inference.card import Epoch
 from repsnet.progress import say
-from repsnet.settings.schema import Settings
+from repsnet.storage.holds import holding
 from repsnet.sweeps import preflight
-from repsnet.sweeps.database import chosen_server, quiet_optuna
-from repsnet.sweeps.finish import finish
-from repsnet.sweeps.ledger import Ledger, open_ledger
-from repsnet.sweeps.plan import Plan
+from repsnet.sweeps.config import SweepConfig
+from repsnet.sweeps.controller import SweepController, open_controller
+from repsnet.sweeps.database import chosen_postgres, quiet_optuna
+from repsnet.sweeps.export_best import finish
 from repsnet.sweeps.results import SweepResult
 from repsnet.sweeps.trial import run_trial, score
 from repsnet.training.run import train_local
 
 
 def sweep(
-    plan: Plan,
+    config: SweepConfig,
     *,
     dry_run: bool = False,
     local: bool = False,
@@ -28,40 +27,41 @@ def sweep(
 ) -> SweepResult:
     if local and address:
         raise RepsNetError("--local runs without Ray. Leave out either it or --address.")
-    server = chosen_server(storage)
+    postgres = chosen_postgres(storage)
     with quiet_optuna():
         if dry_run:
-            return preflight.dry_run(plan)
-        with open_ledger(preflight.prepare(plan), server, overwrite) as ledger:
+            return preflight.dry_run(config)
+        data = config.boundary_settings[0].data
+        with (
+            holding(data) if data else nullcontext() as held,
+            open_controller(preflight.prepare(config, held), postgres, overwrite) as controller,
+        ):
             if retry_failed:
-                ledger.retry_failed()
-            if ledger.has_work():
-                _announce(ledger)
+                controller.retry_failed()
+            if controller.has_work():
+                _announce(controller)
                 if local:
-                    _run_here(ledger)
+                    _run_locally(controller)
                 else:
                     from repsnet.orchestration.sweep_tune import run_on_tune
 
-                    run_on_tune(ledger, address)
-            return finish(ledger)
+                    run_on_tune(controller, address)
+            return finish(controller)
 
 
-def _announce(ledger: Ledger) -> None:
-    plan = ledger.brief.plan
-    limits = [f"{plan.budget} trials"] * bool(plan.budget)
-    limits += [f"{plan.options.minutes or 0:g} minutes"] * bool(plan.options.minutes)
-    say(f"{plan.name}: {' or '.join(limits)}, ranked by {ledger.brief.objective.description}")
-    if ended := sum(trial.state != "running" for trial in ledger.trials()):
+def _announce(controller: SweepController) -> None:
+    config, objective = controller.resolved.config, controller.resolved.objective
+    limits = [f"{config.budget} trials"] * bool(config.budget)
+    limits += [f"{config.options.minutes or 0:g} minutes"] * bool(config.options.minutes)
+    say(f"{config.name}: {' or '.join(limits)}, ranked by {objective.description}")
+    if ended := sum(trial.state != "running" for trial in controller.trials()):
         say(f"resuming: {ended} trials have ended, and are not repeated")
-    ledger.save()
-    say(f"to watch it: repsnet dashboard {ledger.sweep}")
+    controller.save()
+    say(f"to watch it: repsnet dashboard {controller.sweep}")
 
 
-def _run_here(ledger: Ledger) -> None:
-    def train(settings: Settings, on_epoch: Callable[[Epoch], None]) -> None:
-        train_local(settings, on_epoch=on_epoch)
-
-    known = iter(ledger.trials())
-    while trial := next(known, None) or ledger.ask():
+def _run_locally(controller: SweepController) -> None:
+    known = iter(controller.trials())
+    while trial := next(known, None) or controller.ask():
         if trial.state == "running":
-            run_trial(ledger.job(trial), ledger.hear, train, score)
+            run_trial(controller.trial_spec(trial), controller.on_event, train_local, score)

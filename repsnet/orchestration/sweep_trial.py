@@ -1,6 +1,7 @@
 """A trial on Ray. Its driver takes no CPU, so it can never hold one that its workers wait for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,63 +11,63 @@ from ray import tune
 
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
-from repsnet.inference.card import Epoch
-from repsnet.orchestration.relay import Line
+from repsnet.orchestration.channel import DriverChannel
 from repsnet.orchestration.train import train
 from repsnet.progress import redirected
 from repsnet.settings.schema import Settings
-from repsnet.sweeps.news import Completed, Failed, News, Pruned, Said, Scored
-from repsnet.sweeps.trial import Job, run_trial, score
+from repsnet.sweeps import events
+from repsnet.sweeps.trial import TrialSpec, run_trial, score
 
-RESOURCES = [{"CPU": 0, "memory": 1e6}]  # a placement group may not be empty
+DRIVER_RESOURCES = [{"CPU": 0, "memory": 1e6}]  # a placement group may not be empty
 
 
-def drive(line: Line, config: dict[str, Any]) -> None:
+def trainable(channel: DriverChannel, tune_config: dict[str, Any]) -> None:
     """Tune's trainable. A trial that ended before this start only tells Tune how."""
-    if "ended" in config:
-        tune.report(config["ended"])
+    if "ended" in tune_config:
+        tune.report(tune_config["ended"])
         return
-    job = Job.model_validate_json(config["job"])
+    spec = TrialSpec.model_validate_json(tune_config["job"])
     latest: dict[str, object] = {"state": "running", "epoch": 0, "value": None}
 
-    def tell(news: News) -> bool:
-        reply = line.ask(news)
-        match news:
-            case Scored(epoch=epoch, value=value):
+    def emit(event: events.TrialEvent) -> bool:
+        reply = channel.ask(event)
+        match event:
+            case events.EpochResult(epoch=epoch, value=value):
                 latest.update(epoch=epoch, value=value)
-            case Completed(epochs=epochs, value=value):
+            case events.TrialCompleted(epochs=epochs, value=value):
                 latest.update(state="complete", epoch=epochs, value=value)
-            case Pruned():
+            case events.TrialPruned():
                 latest.update(state="pruned")
-            case Failed():
+            case events.TrialFailed():
                 latest.update(state="failed")
             case _:
                 return reply
         tune.report(dict(latest))
         return reply
 
-    with redirected(lambda update: line.tell(Said(job.number, update.text, update.passing))):
-        run_trial(job, tell, _train, partial(_score_on_a_worker, line, job.number))
-
-
-def _train(settings: Settings, on_epoch: Callable[[Epoch], None]) -> None:
-    train(settings, on_epoch=on_epoch)
+    with _logged_to(channel, spec.number):
+        run_trial(spec, emit, train, partial(_score_on_a_worker, channel, spec.number))
 
 
 def _score_on_a_worker(
-    line: Line, number: int, settings: Settings, splits: Sequence[Split]
+    channel: DriverChannel, number: int, settings: Settings, splits: Sequence[Split]
 ) -> None:
     # A strategy is named, or the task would have to fit the driver's placement group.
-    task = ray.remote(num_cpus=settings.train.cpus or 1, scheduling_strategy="DEFAULT")(_score)
-    if cause := ray.get(task.remote(line, number, settings, splits)):
+    cpus, gpus = settings.train.cpus or 1, int(settings.train.gpu)
+    task = ray.remote(num_cpus=cpus, num_gpus=gpus, scheduling_strategy="DEFAULT")(_score)
+    if cause := ray.get(task.remote(channel, number, settings, splits)):
         raise RepsNetError(cause)
 
 
-def _score(line: Line, number: int, settings: Settings, splits: Sequence[Split]) -> str:
+def _score(channel: DriverChannel, number: int, settings: Settings, splits: Sequence[Split]) -> str:
     torch.set_num_threads(settings.train.cpus or 1)
     try:
-        with redirected(lambda update: line.tell(Said(number, update.text, update.passing))):
+        with _logged_to(channel, number):
             score(settings, splits)
     except RepsNetError as error:
         return str(error)  # raised, it would come back inside a traceback
     return ""
+
+
+def _logged_to(channel: DriverChannel, trial: int) -> AbstractContextManager[None]:
+    return redirected(lambda one: channel.tell(events.LogEvent(trial, one.text, one.passing)))

@@ -20,30 +20,30 @@ from ray.tune.search import Searcher
 from repsnet.errors import RepsNetError
 from repsnet.orchestration import processes
 from repsnet.orchestration.capacity import can_grow, room_for
-from repsnet.orchestration.cluster import ray_session, require_shared
-from repsnet.orchestration.crew import crew_for
+from repsnet.orchestration.channel import relayed
+from repsnet.orchestration.cluster import ray_session
 from repsnet.orchestration.features import cache_features
-from repsnet.orchestration.nodes import live_nodes
-from repsnet.orchestration.relay import relayed
-from repsnet.orchestration.sweep_trial import RESOURCES, drive
+from repsnet.orchestration.nodes import live_nodes, require_shared
+from repsnet.orchestration.resources import worker_spec_for
+from repsnet.orchestration.sweep_trial import DRIVER_RESOURCES, trainable
 from repsnet.progress import say
 from repsnet.storage import files
-from repsnet.sweeps import folder
-from repsnet.sweeps.ledger import Ledger
-from repsnet.sweeps.news import Failed, News
-from repsnet.sweeps.plan import Plan
+from repsnet.sweeps import state
+from repsnet.sweeps.config import SweepConfig
+from repsnet.sweeps.controller import SweepController
+from repsnet.sweeps.events import TrialEvent, TrialFailed
 
 _MOST_AT_ONCE = 8  # unless asked: each has a driver with PyTorch loaded, and TPE learns from ends
 _RESTARTS = 3  # of a trial whose driver is lost, as with its node
 
 
-class _Conductor(Searcher):
-    """Tune's view of the ledger, and the trials' too."""
+class _OptunaSearcher(Searcher):
+    """A Tune searcher that takes its trials from the sweep's controller."""
 
-    def __init__(self, ledger: Ledger, parallel: int, cpus: int) -> None:
+    def __init__(self, controller: SweepController, parallel: int, cpus: int) -> None:
         super().__init__()
-        self._ledger, self._parallel, self._cpus = ledger, parallel, cpus
-        self._known = deque(ledger.trials())
+        self._controller, self._parallel, self._cpus = controller, parallel, cpus
+        self._known = deque(controller.trials())
         self._live: dict[str, int] = {}
         self._failure: Exception | None = None
         self._closed = threading.Event()
@@ -53,43 +53,43 @@ class _Conductor(Searcher):
             raise self._failure
         if len(self._live) >= self._parallel:
             return None
-        trial = self._known.popleft() if self._known else self._ledger.ask()
+        trial = self._known.popleft() if self._known else self._controller.ask()
         if trial is None:
             return None if self._live else Searcher.FINISHED
         self._live[trial_id] = trial.number
-        config = {"number": trial.number, "seed": trial.seed, "choices": trial.choices}
+        tune_config = {"number": trial.number, "seed": trial.seed, "choices": trial.choices}
         if trial.state != "running":
             ended = {"state": trial.state, "epoch": trial.epochs, "value": trial.value}
-            return config | {"ended": ended}
-        job = self._ledger.job(trial)
-        train = job.settings.train.model_copy(
-            update={"cpus": job.settings.train.cpus or self._cpus}
+            return tune_config | {"ended": ended}
+        spec = self._controller.trial_spec(trial)
+        train = spec.settings.train.model_copy(
+            update={"cpus": spec.settings.train.cpus or self._cpus}
         )
-        job.settings = job.settings.model_copy(update={"train": train})
-        return config | {"job": job.model_dump_json()}
+        spec.settings = spec.settings.model_copy(update={"train": train})
+        return tune_config | {"job": spec.model_dump_json()}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         number = self._live.pop(trial_id, None)
         if error and number is not None:
             cause = f"its driver was lost {_RESTARTS + 1} times. Check the nodes' memory."
-            self.hear(Failed(number, cause))
+            self.on_event(TrialFailed(number, cause))
 
-    def hear(self, news: object) -> bool:
-        """Once the ledger cannot be saved, trials are stopped and stay unfinished in it."""
-        assert isinstance(news, News)
+    def on_event(self, event: object) -> bool:
+        """Pass an event on. Once the sweep cannot be saved, trials stop and stay unfinished."""
+        assert isinstance(event, TrialEvent)
         if self._failure or self._closed.is_set():
             return False
         try:
-            return self._ledger.hear(news)
+            return self._controller.on_event(event)
         except Exception as error:  # noqa: BLE001 (raised again by `suggest`, on Tune's thread)
             self._failure = error
             return False
 
     def close(self) -> None:
-        """What a trial says while Ray is being stopped is not its own failure."""
+        """Ignore further events: an error while Ray is being stopped is not the trial's."""
         self._closed.set()
 
-    # Tune snapshots its searcher. This one's state is the ledger's, and holds a password.
+    # Tune snapshots its searcher. This one's state is the controller's, and holds a password.
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
@@ -97,26 +97,28 @@ class _Conductor(Searcher):
         Path(checkpoint_path).touch()
 
 
-def run_on_tune(ledger: Ledger, address: str | None) -> None:
-    plan = ledger.brief.plan
+def run_on_tune(controller: SweepController, address: str | None) -> None:
+    config = controller.resolved.config
     with ray_session(address), tempfile.TemporaryDirectory(prefix="repsnet-") as scratch:
-        require_shared(plan.corner_settings[0].data, output=ledger.sweep)
-        ended = sum(trial.state != "running" and not trial.retried for trial in ledger.trials())
-        parallel, cpus = _share(plan, plan.budget - ended if plan.budget else _MOST_AT_ONCE)
+        require_shared(config.boundary_settings[0].data, output=controller.sweep)
+        ended = sum(trial.state != "running" and not trial.retried for trial in controller.trials())
+        parallel, cpus = _allocate(
+            config, config.budget - ended if config.budget else _MOST_AT_ONCE
+        )
         if len(live_nodes()) > 1 or can_grow():  # a node's own cache is of no use to the others
-            ledger.feature_cache = files.join(ledger.sweep, folder.FEATURES)
-        _encode_images(ledger)
+            controller.feature_cache = files.join(controller.sweep, state.FEATURES)
+        _encode_images(controller)
         say(f"starting Ray Tune (trials at once: {parallel})")
-        conductor = _Conductor(ledger, parallel, cpus)
-        with relayed(conductor.hear) as line, _quiet_tune(parallel):
+        searcher = _OptunaSearcher(controller, parallel, cpus)
+        with relayed(searcher.on_event) as channel, _quiet_tune(parallel):
 
-            def trial(config: dict[str, Any]) -> None:
-                drive(line, config)
+            def trial(tune_config: dict[str, Any]) -> None:
+                trainable(channel, tune_config)
 
             tuner = tune.Tuner(
-                tune.with_resources(trial, tune.PlacementGroupFactory(RESOURCES)),
+                tune.with_resources(trial, tune.PlacementGroupFactory(DRIVER_RESOURCES)),
                 tune_config=tune.TuneConfig(
-                    search_alg=conductor,
+                    search_alg=searcher,
                     num_samples=-1,
                     reuse_actors=True,
                     trial_name_creator=_name,
@@ -132,9 +134,9 @@ def run_on_tune(ledger: Ledger, address: str | None) -> None:
             try:
                 experiment = tuner.fit().experiment_path
             finally:
-                conductor.close()
-        _keep(experiment, files.join(ledger.sweep, folder.TUNE))
-    if any(trial.state == "running" for trial in ledger.trials()):
+                searcher.close()
+        _save_tune_results(experiment, files.join(controller.sweep, state.TUNE))
+    if any(trial.state == "running" for trial in controller.trials()):
         raise RepsNetError("Ray Tune was stopped before the sweep's end. Run it again to resume.")
 
 
@@ -142,28 +144,30 @@ def _name(trial: Any) -> str:
     return f"{trial.config['number']:04d}"
 
 
-def _share(plan: Plan, trials_left: int) -> tuple[int, int]:
+def _allocate(config: SweepConfig, trials_left: int) -> tuple[int, int]:
     """How many trials run at once, and the CPUs of each worker where train.cpus is not set."""
-    trains = {(s.train.workers, s.train.cpus, s.train.gpu): s.train for s in plan.corner_settings}
-    crews = [replace(crew_for(train), cpus=train.cpus or 1) for train in trains.values()]
-    fits = max(1, min(room_for(crew.bundle) // crew.workers for crew in crews))
-    parallel = max(1, min(trials_left, plan.options.parallel or min(fits, _MOST_AT_ONCE)))
+    trains = {
+        (s.train.workers, s.train.cpus, s.train.gpu): s.train for s in config.boundary_settings
+    }
+    specs = [replace(worker_spec_for(train), cpus=train.cpus or 1) for train in trains.values()]
+    fits = max(1, min(room_for(one.bundle) // one.workers for one in specs))
+    parallel = max(1, min(trials_left, config.options.parallel or min(fits, _MOST_AT_ONCE)))
     together = (
         train.model_copy(update={"workers": train.workers * min(parallel, fits)})
         for train in trains.values()
     )
-    return parallel, min(crew_for(train).cpus for train in together)
+    return parallel, min(worker_spec_for(train).cpus for train in together)
 
 
-def _encode_images(ledger: Ledger) -> None:
-    """Before any trial, or those that start together would each encode every image."""
-    plan = ledger.brief.plan
-    corners = zip(plan.corners, plan.corner_settings, strict=True)
-    eyes = {(s.model.vision, s.images.size, bool(s.warm_start)): point for point, s in corners}
-    if plan.options.search == "grid" or len(eyes) == 1:  # a search may never try the others
-        for point in eyes.values():
+def _encode_images(controller: SweepController) -> None:
+    """Fill the feature cache first, or trials that start together would each encode it all."""
+    config = controller.resolved.config
+    pairs = zip(config.boundary_points, config.boundary_settings, strict=True)
+    encoders = {(s.model.vision, s.images.size, bool(s.warm_start)): point for point, s in pairs}
+    if config.options.search == "grid" or len(encoders) == 1:  # a search may never try the others
+        for point in encoders.values():
             with suppress(RepsNetError):  # its trials will meet the same fault, and record it
-                settings = ledger.settings(point, plan.seeds[0], ledger.sweep)
+                settings = controller.settings(point, config.seeds[0], controller.sweep)
                 cache_features(settings)
 
 
@@ -184,8 +188,8 @@ def _quiet_tune(parallel: int) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _keep(experiment: str, target: str) -> None:
-    """Tune's account of the trials, for its `ExperimentAnalysis`. The sweep never reads it."""
+def _save_tune_results(experiment: str, target: str) -> None:
+    """Copy Tune's JSON results, for its `ExperimentAnalysis`. The sweep never reads them."""
     files.remove_tree(target)
     for name in files.list_files(experiment):
         if name.endswith(".json"):

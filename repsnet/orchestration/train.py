@@ -1,26 +1,28 @@
 """Training on Ray Train: the plain loop of `repsnet.training`, once on each worker."""
 
+import os
+import re
 import tempfile
-import uuid
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from repsnet.errors import RepsNetError, StorageUnavailableError
-from repsnet.inference.card import Epoch
+from repsnet.inference.metadata import Epoch
 from repsnet.orchestration.capacity import can_grow
+from repsnet.orchestration.channel import relayed
 from repsnet.orchestration.cluster import ray_session
-from repsnet.orchestration.crew import Crew, after_a_loss, crew_for
 from repsnet.orchestration.features import cache_features
 from repsnet.orchestration.nodes import live_nodes, require_shared
-from repsnet.orchestration.relay import relayed
+from repsnet.orchestration.processes import environment
+from repsnet.orchestration.resources import WorkerSpec, after_a_loss, worker_spec_for
 from repsnet.orchestration.worker import work
 from repsnet.progress import Update, say, show, warn
+from repsnet.ray_internals import has_dashboard, is_lost_worker, is_startup_timeout
 from repsnet.settings.schema import Settings
 from repsnet.storage.files import join, remove_tree
-from repsnet.training.run import TrainResult, run_training, train_local
+from repsnet.training.run import OnEpoch, TrainResult, run_training, train_local, vocabulary_file
 
-OnEpoch = Callable[[Epoch], None]
+_SHOW_RUNS = "RAY_TRAIN_ENABLE_STATE_TRACKING"
 
 
 def train(
@@ -37,23 +39,24 @@ def train(
     """
     if local:
         return train_local(settings, overwrite=overwrite, on_epoch=on_epoch)
-    return run_training(settings, partial(_on_ray, address=address, on_epoch=on_epoch), overwrite)
+    return run_training(settings, partial(_on_ray, address), overwrite, on_epoch)
 
 
-def _on_ray(settings: Settings, address: str | None, on_epoch: OnEpoch | None) -> None:
+def _on_ray(address: str | None, settings: Settings, on_epoch: OnEpoch) -> None:
     assert settings.output
     with ray_session(address):
-        crew = crew_for(settings.train)
-        require_shared(
-            settings.data, settings.warm_start, settings.backbones, output=settings.output
-        )
+        worker_spec = worker_spec_for(settings.train)
+        inputs = settings.data, settings.warm_start, settings.backbones, vocabulary_file(settings)
+        require_shared(*inputs, output=settings.output)
         features = join(settings.output, "features")
         lent = not settings.train.feature_cache and (len(live_nodes()) > 1 or can_grow())
         if lent:  # each node has a cache of its own, which the others cannot read
             train = settings.train.model_copy(update={"feature_cache": features})
             settings = settings.model_copy(update={"train": train})
         cache_features(settings)
-        _until_done(settings, crew, _Listener(on_epoch))
+        # The dashboard lists runs only with this, and it costs a process on the head node.
+        with environment({_SHOW_RUNS: os.environ.get(_SHOW_RUNS, str(int(has_dashboard())))}):
+            _until_done(settings, worker_spec, _Listener(on_epoch))
         if lent:
             remove_tree(features)
 
@@ -61,7 +64,7 @@ def _on_ray(settings: Settings, address: str | None, on_epoch: OnEpoch | None) -
 class _Listener:
     """Takes what the workers send: progress, finished epochs and errors as they were raised."""
 
-    def __init__(self, on_epoch: OnEpoch | None) -> None:
+    def __init__(self, on_epoch: OnEpoch) -> None:
         self._on_epoch = on_epoch
         self.epochs: set[tuple[str, int]] = set()
         self.errors: list[BaseException] = []
@@ -75,31 +78,29 @@ class _Listener:
         elif isinstance(message, Epoch) and (message.stage, message.epoch) not in self.epochs:
             self.epochs.add((message.stage, message.epoch))
             try:
-                if self._on_epoch:
-                    self._on_epoch(message)
+                self._on_epoch(message)
             except BaseException as error:  # noqa: BLE001  # raised again on the caller's thread
                 self.errors.append(error)
         return not self.errors
 
 
-def _until_done(settings: Settings, asked: Crew, listener: _Listener) -> None:
+def _until_done(settings: Settings, asked: WorkerSpec, listener: _Listener) -> None:
     """Ray's own retries would repeat bad input too, and wait for ever for a node that is gone."""
     from ray.train import ControllerError
-    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
-    crew, failures, retries = asked, 0, settings.train.retries
-    say(f"starting Ray Train ({crew})")
+    worker_spec, failures, retries = asked, 0, settings.train.retries
+    say(f"starting Ray Train ({worker_spec})")
     while True:
         epochs = len(listener.epochs)
-        failure = _attempt(settings, crew, listener)
+        failure = _attempt(settings, worker_spec, listener)
         errors, listener.errors = listener.errors, []
         if final := [e for e in errors if not isinstance(e, StorageUnavailableError)]:
             raise final[0]
         if failure is None and not errors:
             return
         cause = failure.controller_failure if isinstance(failure, ControllerError) else None
-        if isinstance(cause, WorkerGroupStartupTimeoutError):
-            say(f"waiting for the cluster to have room for {crew}")
+        if is_startup_timeout(cause):
+            say(f"waiting for the cluster to have room for {worker_spec}")
         else:
             failures = 1 if len(listener.epochs) > epochs else failures + 1
             if failures > retries:
@@ -108,16 +109,14 @@ def _until_done(settings: Settings, asked: Crew, listener: _Listener) -> None:
             warn(
                 f"{what}. Training goes on from its last checkpoint (try {failures} of {retries})."
             )
-        if (left := after_a_loss(asked)) != crew:
-            crew = left
-            warn(f"the cluster has changed, so training goes on with {crew}.")
+        if (left := after_a_loss(asked)) != worker_spec:
+            worker_spec = left
+            warn(f"the cluster has changed, so training goes on with {worker_spec}.")
 
 
 def _given_up(failure: Exception | None, retries: int) -> Exception:
-    from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-
     causes = getattr(failure, "worker_failures", {}).values()
-    if failure and not any(isinstance(cause, WorkerHealthCheckFailedError) for cause in causes):
+    if failure and not any(map(is_lost_worker, causes)):
         return failure  # a fault of ours, and its traceback is the report
     return RepsNetError(
         f"workers were lost {retries + 1} times with no epoch finished, most likely for lack of "
@@ -126,32 +125,31 @@ def _given_up(failure: Exception | None, retries: int) -> Exception:
     )
 
 
-def _attempt(settings: Settings, crew: Crew, listener: _Listener) -> Exception | None:
+def _attempt(settings: Settings, worker_spec: WorkerSpec, listener: _Listener) -> Exception | None:
     import ray
-    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchConfig
-    from ray.train.v2.api.config import FailureConfig
-    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from repsnet.orchestration.process_group import LoopbackTorchConfig
 
     with tempfile.TemporaryDirectory(prefix="repsnet-") as scratch, relayed(listener) as line:
-        # PyTorch's usual rendezvous listens on every interface. On one node a file does instead.
         one_node = len(ray.nodes()) == 1 and ray.util.get_node_ip_address() == "127.0.0.1"  # type: ignore[no-untyped-call]
-        rendezvous = Path(scratch, "rendezvous").as_uri() if one_node and crew.workers > 1 else None
-        trainer = DataParallelTrainer(
-            partial(work, settings, crew.cpus, rendezvous, line),
-            backend_config=TorchConfig() if crew.workers > 1 and not one_node else None,
+        loopback = LoopbackTorchConfig(rendezvous=Path(scratch, "rendezvous").as_uri())
+        trainer = TorchTrainer(
+            partial(work, settings, worker_spec.cpus, line),
+            torch_config=loopback if one_node or worker_spec.workers == 1 else TorchConfig(),
             scaling_config=ScalingConfig(
-                num_workers=crew.workers,
-                use_gpu=crew.gpu,
-                resources_per_worker={"CPU": crew.cpus},
+                num_workers=worker_spec.workers,
+                use_gpu=worker_spec.gpu,
+                resources_per_worker={"CPU": worker_spec.cpus},
                 # GPUs talk fastest within a node. CPUs gain from each node's memory bandwidth.
-                placement_strategy="PACK" if crew.gpu else "SPREAD",
+                placement_strategy="PACK" if worker_spec.gpu else "SPREAD",
             ),
             # Checkpoints are the run's own, so Ray must never resume from its scratch state.
             run_config=RunConfig(
-                name=f"repsnet-{uuid.uuid4().hex}",
-                storage_path=scratch,
-                failure_config=FailureConfig(controller_failure_limit=0),
+                name=re.sub(r"[^\w-]+", "-", settings.name)[:60] or "repsnet",  # also a folder's
+                storage_path=str(Path(scratch, "ray")),
+                failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
             ),
         )
         try:

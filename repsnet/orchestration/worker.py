@@ -2,59 +2,48 @@
 
 import torch
 
+from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
-from repsnet.inference.card import Epoch
-from repsnet.orchestration.relay import Line
+from repsnet.inference.metadata import Epoch
+from repsnet.orchestration.channel import DriverChannel
 from repsnet.progress import redirected, say
 from repsnet.settings.schema import Settings
-from repsnet.training.group import Group
-from repsnet.training.stages import train_model
+from repsnet.training.recipe import train_model
+from repsnet.training.tracking import scalars
 
 
 class _StoppedError(Exception):
     """The driver wants no further epoch."""
 
 
-def work(settings: Settings, threads: int, rendezvous: str | None, line: Line) -> None:
+def work(settings: Settings, threads: int, line: DriverChannel) -> None:
+    import ray.train
+    from ray.train.torch import get_device
+
     torch.set_num_threads(threads)
-    group = _join(rendezvous)
+    dist = DistContext.current(get_device())
 
     def report(epoch: Epoch) -> None:
-        if not all(group.gather([line.ask(epoch)] if group.leads else [])):
+        # No checkpoint goes with it: those are the run's own.
+        ray.train.report({"stage": epoch.stage, "epoch": epoch.epoch, **scalars(epoch)})
+        if not all(dist.gather([line.ask(epoch)] if dist.is_main else [])):
             raise _StoppedError
 
-    with redirected(line.tell if group.leads else lambda update: None):
-        _announce(group)
+    with redirected(line.tell if dist.is_main else lambda update: None):
+        _announce(dist)
         try:
-            train_model(settings, group, report)
+            train_model(settings, dist, report)
         except _StoppedError:
             pass
         except RepsNetError as error:
             line.tell(error)
             raise
-    group.wait()  # no worker may leave while the leader still saves
+    dist.barrier()  # no worker may leave while the main one still saves
 
 
-def _join(rendezvous: str | None) -> Group:
-    import ray.train
-    from ray.train.torch import get_device
-
-    context, device = ray.train.get_context(), get_device()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if rendezvous:
-        torch.distributed.init_process_group(
-            "nccl" if device.type == "cuda" else "gloo",
-            rendezvous,
-            rank=context.get_world_rank(),
-            world_size=context.get_world_size(),
-        )
-    return Group.current(device)
-
-
-def _announce(group: Group) -> None:
+def _announce(dist: DistContext) -> None:
     import ray
 
-    if group.size > 1:
-        nodes = len(set(group.gather([ray.get_runtime_context().get_node_id()])))
-        say(f"training on {group.size} workers on {nodes} node{'s' * (nodes > 1)}")
+    if dist.size > 1:
+        nodes = len(set(dist.gather([ray.get_runtime_context().get_node_id()])))
+        say(f"training on {dist.size} workers on {nodes} node{'s' * (nodes > 1)}")

@@ -9,4 +9,4 @@ train:
   learning_rate: 7.0e-4
   decoder_learning_rate: 3.0e-4
   select: rouge_l
-decoding: {min_tokens: 10, max_tokens: 64, no_repeat_ngram: 3}
+decoding: {max_tokens: 64, no_repeat_ngram: 3}

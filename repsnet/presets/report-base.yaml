@@ -3,10 +3,11 @@ base: report-small
 images: {size: 518}
 text: {max_answer_tokens: 256}
 model:
-  vision: {backbone: microsoft/rad-dino}
+  vision: {backbone: microsoft/rad-dino, layers: null}
   text: {backbone: sentence-transformers/all-mpnet-base-v2}
   width: 768
   classifier_width: 1024
+  writer: decoder
   decoder: {backbone: openai-community/gpt2-large, layers: null, image_grid: 7, lora_rank: 16}
   prior: {neighbours: 2, tokens: 128}
 train:

@@ -1,4 +1,4 @@
-# The winner of the sweep report-tuning: a shallower report-small, with averaged weights.
+# report-small's plan, worded by a decoder: the winner of the sweep report-tuning.
 base: report-small
-model: {decoder: {layers: 2}, prior: {neighbours: 0}}
+model: {writer: decoder, decoder: {layers: 2}, prior: {neighbours: 0}}
 train: {epochs: 3, schedule: constant, average_epochs: 0.5}

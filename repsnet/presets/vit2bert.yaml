@@ -2,6 +2,7 @@
 images:
   size: 384
   augment: {rotation: 5}
+text: {clean_reports: false}
 model:
   vision: {backbone: google/vit-base-patch16-384, frozen: false, grid: 24}
   text: {backbone: null}
@@ -25,4 +26,4 @@ train:
   select: bleu_4
   patience: 20
   min_delta: 1.0e-4
-decoding: {beams: 4, max_tokens: 128, no_repeat_ngram: 0}
+decoding: {beams: 4, max_tokens: 128, no_repeat_ngram: 0, check: false}

@@ -1,20 +1,23 @@
-"""What an index holds, and what a search takes and gives."""
+"""The records of an index, and the types that a search takes and returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from repsnet.data.schema import Kind, Split
+from repsnet.data.schema import Case, Kind, Split
 
 Vectors = NDArray[np.float32]
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class IndexEntry:
+    """An indexed question and its answer, with the ids of their study."""
+
     example_id: str
     study_id: str
     owner: str  # the patient, or else the study
@@ -27,42 +30,88 @@ class Entry:
     split: Split = "train"
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """Where a query may look: answers of one kind and, for a report's field, to that question."""
+_COLUMNS = [column.name for column in fields(IndexEntry)]
 
-    kind: Kind
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A study of any split, with the rows of the model's tables that came from it.
+
+    Removing a patient deletes those rows. The ids are as in `IndexEntry`, and the fields' names
+    are the columns of a stored file.
+    """
+
+    owner: str
+    study_id: str
+    images: str
+    labels: list[int] = field(default_factory=list)  # in `task.answers`
+    questions: list[int] = field(default_factory=list)  # in `task.kinds`
+    image_points: list[int] = field(
+        default_factory=list
+    )  # in the out-of-distribution reference features
+    question_points: list[int] = field(default_factory=list)
+    voters: list[int] = field(default_factory=list)  # in the kernel head's support set
+
+
+@dataclass(frozen=True, slots=True)
+class SearchFilter:
+    """Limits a search to answers of one kind and, for a report's field, to that question."""
+
+    kind: Kind | None  # None for both
     question: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    entry: Entry
+    entry: IndexEntry
     similarity: float
-    row: int = 0  # its place in the whole index: of two equally near, the earlier comes first
+    row: int = 0  # its position in the whole index: of two equally near, the earlier comes first
 
 
 @dataclass
-class Found:
+class SearchResult:
     hits: list[list[Hit]]  # for each query, nearest first
-    degraded: bool = False  # a part of the index did not answer
+    degraded: bool = False  # a shard did not answer
+    removed_labels: frozenset[int] = frozenset()  # for a model that was loaded before a removal
 
 
 class Searcher(Protocol):
-    def search_all(self, queries: Vectors, scopes: Sequence[Scope], count: int) -> Found:
-        """The nearest `count` different answers for each query, within its scope. It blocks."""
+    def search_all(
+        self, queries: Vectors, filters: Sequence[SearchFilter], count: int
+    ) -> SearchResult:
+        """The nearest `count` distinct answers for each query that pass its filter. It blocks."""
 
 
-def to_table(entries: Sequence[Entry], rows: Sequence[int]) -> pa.Table:
-    """These rows of `entries`, as columns: a fraction of the memory that objects take."""
+def entries_of(cases: Iterable[Case]) -> list[IndexEntry]:
+    entries = []
+    for case in cases:
+        study = case.study
+        pixels = " ".join(sorted(image.sha256 for image in study.images))
+        images = hashlib.sha256(pixels.encode()).hexdigest()[:20]
+        for row in case.examples:
+            texts = row.id, study.id, study.owner, row.question, row.answer
+            entries.append(IndexEntry(*texts, row.kind, images=images, split=row.split))
+    return entries
+
+
+def to_table(entries: Sequence[IndexEntry], rows: Sequence[int]) -> pa.Table:
+    """These rows of `entries` as an Arrow table, which takes far less memory than objects."""
     columns = {
-        field.name: pa.array([getattr(entries[row], field.name) for row in rows], pa.large_string())
-        for field in fields(Entry)
+        name: pa.array([getattr(entries[row], name) for row in rows], pa.large_string())
+        for name in _COLUMNS
     }
     return pa.table({"row": pa.array(rows, pa.int64()), **columns})
 
 
-def from_tables(tables: Sequence[pa.Table]) -> list[Entry]:
-    """In the order of their rows."""
+def from_tables(tables: Sequence[pa.Table]) -> list[IndexEntry]:
+    """The entries of several shards' tables, in the order of their rows."""
     table = pa.concat_tables(tables).sort_by("row")
-    return list(map(Entry, *(table[field.name].to_pylist() for field in fields(Entry))))
+    return list(map(IndexEntry, *(table[name].to_pylist() for name in _COLUMNS)))
+
+
+def traces_to_table(traces: Sequence[Trace]) -> pa.Table:
+    return pa.Table.from_pylist(list(map(asdict, traces)))
+
+
+def traces_from_table(table: pa.Table) -> list[Trace]:
+    return [Trace(**row) for row in table.to_pylist()]

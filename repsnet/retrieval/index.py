@@ -1,70 +1,190 @@
 """Nearest-neighbour search over training answers, in one or more shards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from repsnet.retrieval.entries import (
-    Entry,
-    Found,
     Hit,
-    Scope,
+    IndexEntry,
     Searcher,
+    SearchFilter,
+    SearchResult,
     Vectors,
     from_tables,
     to_table,
 )
-from repsnet.retrieval.keys import Keys
-from repsnet.retrieval.shard import Shard, merge
+from repsnet.retrieval.faiss_index import Mask, VectorIndex
+from repsnet.text.answers import normalise_question
 
-__all__ = ["AnswerIndex", "Entry", "Found", "Hit", "Scope", "Searcher", "Vectors"]
+__all__ = [
+    "AnswerIndex",
+    "Hit",
+    "IndexEntry",
+    "SearchFilter",
+    "SearchResult",
+    "Searcher",
+    "Vectors",
+]
+
+Codes = NDArray[np.int32]
+
+_MIN_CANDIDATES = 32  # the scan is what costs, so a few more than needed come free
+
+
+class Shard:
+    """One part of an index: entries in the order of their rows, with a key for each."""
+
+    def __init__(self, table: pa.Table, vector_index: VectorIndex) -> None:
+        self.table, self.vector_index = table.combine_chunks(), vector_index
+        self._answers, _ = _factorise(self.table["answer"], str.casefold)
+        self._questions, self._question_codes = _factorise(
+            self.table["question"], normalise_question
+        )
+        kinds, codes = _factorise(self.table["kind"], str)
+        self._kinds: dict[str, Mask] = {kind: kinds == code for kind, code in codes.items()}
+
+    @cached_property
+    def _owners(self) -> tuple[Codes, dict[str, int]]:
+        return _factorise(self.table["owner"], str)  # only training asks
+
+    @property
+    def filter_bytes(self) -> int:
+        """The memory that filters, distinct answers and the order of ties take."""
+        arrays = (self._answers, self._questions, *self._kinds.values(), self.table["row"])
+        return sum(array.nbytes for array in arrays)
+
+    def search_all(
+        self,
+        queries: Vectors,
+        filters: Sequence[SearchFilter],
+        count: int,
+        exclude_owner: str | None = None,
+    ) -> list[list[Hit]]:
+        return [
+            self._search(query, self._allowed(search_filter, exclude_owner), count)
+            for query, search_filter in zip(queries, filters, strict=True)
+        ]
+
+    def _allowed(self, search_filter: SearchFilter, exclude_owner: str | None) -> Mask:
+        kind = search_filter.kind
+        allowed = self._kinds.get(kind) if kind else np.ones(len(self.table), bool)
+        if allowed is None:
+            return np.zeros(len(self.table), bool)
+        if search_filter.question is not None:
+            code = self._question_codes.get(normalise_question(search_filter.question), -1)
+            allowed = allowed & (self._questions == code)
+        if exclude_owner is not None:
+            owners, codes = self._owners
+            allowed = allowed & (owners != codes.get(exclude_owner, -1))
+        return allowed
+
+    def _search(self, query: Vectors, allowed: Mask, count: int) -> list[Hit]:
+        ids: list[int] = []
+        similarities: list[float] = []
+        while len(ids) < count:
+            if ids:  # a common answer filled the candidates with its copies
+                allowed = allowed & ~np.isin(self._answers, self._answers[ids])
+            scores, candidates = self.vector_index.nearest(
+                query, allowed, max(_MIN_CANDIDATES, 4 * count)
+            )
+            if not len(candidates):
+                break
+            first = np.sort(np.unique(self._answers[candidates], return_index=True)[1])
+            ids += candidates[first].tolist()
+            similarities += scores[first].tolist()
+        rows = self.table.take(np.array(ids[:count], np.int64)).to_pylist()
+        return [
+            Hit(row=row.pop("row"), entry=IndexEntry(**row), similarity=similarity)
+            for row, similarity in zip(rows, similarities, strict=False)
+        ]
 
 
 class AnswerIndex:
-    """Shards in this process: all of an index, or those that one Serve replica holds."""
+    """The shards that one process searches: all of an index, or a Serve replica's."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
 
     @classmethod
-    def build(cls, entries: Sequence[Entry], keys: Vectors, shards: int = 1) -> Self:
+    def build(cls, entries: Sequence[IndexEntry], keys: Vectors, shards: int = 1) -> Self:
         """An exact index, whatever its size: training makes one for each epoch."""
         return cls(
             [
-                Shard(to_table(entries, rows), Keys.exact(keys[rows]))
-                for rows in divided(len(entries), shards)
+                Shard(to_table(entries, rows), VectorIndex.exact(keys[rows]))
+                for rows in shard_rows(len(entries), shards)
             ]
         )
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[IndexEntry]:
         return from_tables([shard.table for shard in self.shards])
 
     @cached_property
     def keys(self) -> Vectors:
-        """Those of `entries`."""
+        """The vectors of `entries`, in the same order."""
         rows = np.concatenate([shard.table["row"].to_numpy() for shard in self.shards])
-        return np.concatenate([shard.keys.vectors() for shard in self.shards])[np.argsort(rows)]
+        vectors = np.concatenate([shard.vector_index.vectors() for shard in self.shards])
+        return vectors[np.argsort(rows)]
 
     def search_on_gpu(self, device: int) -> None:
-        """With faiss-cpu installed, the search stays where it is."""
+        """Move the search to a GPU. With faiss-cpu it stays on the processor."""
         for shard in self.shards:
-            shard.keys.search_on_gpu(device)
+            shard.vector_index.search_on_gpu(device)
 
-    def search_all(self, queries: Vectors, scopes: Sequence[Scope], count: int) -> Found:
-        parts = (shard.search_all(queries, scopes, count) for shard in self.shards)
-        return Found(merge(parts, len(scopes), count))
+    def search_all(
+        self, queries: Vectors, filters: Sequence[SearchFilter], count: int
+    ) -> SearchResult:
+        parts = (shard.search_all(queries, filters, count) for shard in self.shards)
+        return SearchResult(merge(parts, len(filters), count))
 
     def search(
-        self, query: Vectors, scope: Scope, count: int, not_from: str | None = None
+        self,
+        query: Vectors,
+        search_filter: SearchFilter,
+        count: int,
+        exclude_owner: str | None = None,
     ) -> list[Hit]:
-        """The nearest `count` different answers, leaving out those of the owner `not_from`."""
-        parts = (shard.search_all(query[None], [scope], count, not_from) for shard in self.shards)
+        """The nearest `count` distinct answers, without those of `exclude_owner`."""
+        parts = (
+            shard.search_all(query[None], [search_filter], count, exclude_owner)
+            for shard in self.shards
+        )
         return merge(parts, 1, count)[0]
 
 
-def divided(entries: int, shards: int) -> list[range]:
-    """The rows of each shard. Dealt in turn, so that a lost shard thins out every scope alike."""
+def shard_rows(entries: int, shards: int) -> list[range]:
+    """The rows of each shard: round robin, so that a lost shard thins every filter alike."""
     return [range(number, entries, shards) for number in range(shards)]
+
+
+def merge(parts: Iterable[Sequence[Sequence[Hit]]], queries: int, count: int) -> list[list[Hit]]:
+    """For each query, the nearest `count` distinct answers among those of all shards.
+
+    Nothing is lost: an answer among the first `count` overall is so in its own shard too.
+    """
+    parts, merged = list(parts), []
+    for query in range(queries):
+        hits = chain.from_iterable(part[query] for part in parts)
+        distinct: dict[str, Hit] = {}
+        for hit in sorted(hits, key=lambda hit: (-hit.similarity, hit.row)):
+            distinct.setdefault(hit.entry.answer.casefold(), hit)
+        merged.append(list(distinct.values())[:count])
+    return merged
+
+
+def _factorise(
+    column: pa.ChunkedArray, normalise: Callable[[str], str]
+) -> tuple[Codes, dict[str, int]]:
+    """An integer code for each row, shared by texts that normalise alike, and the code table."""
+    encoded = column.combine_chunks().dictionary_encode()
+    codes: dict[str, int] = {}
+    numbers = [
+        codes.setdefault(normalise(text), len(codes)) for text in encoded.dictionary.to_pylist()
+    ]
+    return np.array(numbers, np.int32)[encoded.indices.to_numpy()], codes

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from repsnet.inference.card import open_model, require_index
+from repsnet.inference.metadata import find_index, open_model
 from repsnet.inference.templates import load_template
-from repsnet.retrieval.layout import StoredIndex
-from repsnet.serving.gate import RETRY_AFTER
-from repsnet.serving.limits import QUEUE
-from repsnet.serving.offer import Offer
+from repsnet.retrieval.io import StoredIndex
+from repsnet.serving.engine import BATCH
+from repsnet.serving.info import ServerInfo
+from repsnet.serving.limits import QUEUE, TEXT_QUEUE, UPLOADS
+from repsnet.serving.middleware import RETRY_AFTER
 from repsnet.settings.load import override_decoding
 
 if TYPE_CHECKING:
@@ -27,10 +28,12 @@ _EVERY_DEPLOYMENT: dict[str, Any] = {
     "max_constructor_retry_count": 3,
 }
 _LIGHT = {"num_cpus": 0.01}  # with none, it could land on a head node, which is not for work
+# Left alone, glibc keeps freed blocks of up to 32 MB for each thread, and decoding leaves many.
+_RETURNS_MEMORY = {"runtime_env": {"env_vars": {"MALLOC_MMAP_THRESHOLD_": str(2**20)}}}
 _BEYOND_THE_QUEUE = 64  # room in the ingress for probes, and for requests that it will refuse
 
 
-class Arguments(BaseModel):
+class ServeConfig(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     model: str
@@ -41,33 +44,36 @@ class Arguments(BaseModel):
     replicas: int = Field(default=4, ge=1)  # of the model, at most
 
 
-def build(arguments: Arguments) -> "Application":
+def build(arguments: ServeConfig) -> "Application":
     """The import path of a Serve config. Its proxy may face a network, so a key is required."""
     return bind_ingress(bind_model(arguments), offer_of(arguments), keyed=True)
 
 
-def offer_of(arguments: Arguments) -> Offer:
+def offer_of(arguments: ServeConfig) -> ServerInfo:
     """Finds the mistakes that it can now, which would otherwise be a replica that keeps failing."""
     artefact, card = open_model(arguments.model)
     override_decoding(card.settings, arguments.overrides)
-    StoredIndex(require_index(artefact.uri)).made_by(artefact.fingerprint)
+    if index := find_index(artefact.uri, card):
+        StoredIndex(index).for_model(artefact.fingerprint)
     templates = [load_template(source) for source in arguments.templates]
-    return Offer.of(artefact.fingerprint, card, templates, arguments.evidence, arguments.queue)
+    return ServerInfo.of(
+        artefact.fingerprint, card, templates, arguments.evidence, arguments.queue, bool(index)
+    )
 
 
 def bind_model(
-    arguments: Arguments, threads: int | None = None, cpus: float = 0.9, gpus: float = 0
+    arguments: ServeConfig, threads: int | None = None, cpus: float = 0.9, gpus: float = 0
 ) -> "Application":
     """The model and its shards. Under a whole CPU, a replica leaves room for them beside it."""
     from ray import serve
 
-    from repsnet.serving.replicas import BATCH, Model
+    from repsnet.serving.deployments import ModelDeployment
     from repsnet.serving.shards import bind_shards
 
     uri = open_model(arguments.model)[0].uri
     deployment = serve.deployment(
         name="model",
-        max_ongoing_requests=2 * BATCH,  # one batch at work, and the next one gathering
+        max_ongoing_requests=arguments.queue,  # waiting outside, a small job could not go first
         autoscaling_config={
             "min_replicas": 1,
             "max_replicas": arguments.replicas,
@@ -76,24 +82,24 @@ def bind_model(
         },
         ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
         **_EVERY_DEPLOYMENT,
-    )(Model)
+    )(ModelDeployment)
     shards = bind_shards(uri, ray_actor_options=_LIGHT, **_EVERY_DEPLOYMENT)
     return deployment.bind(uri, arguments.overrides, shards, threads)
 
 
 def bind_ingress(
-    model: "Application | DeploymentHandle[Any]", offer: Offer, *, keyed: bool
+    model: "Application | DeploymentHandle[Any]", offer: ServerInfo, *, keyed: bool
 ) -> "Application":
     from ray import serve
 
-    from repsnet.serving.replicas import Ingress
+    from repsnet.serving.deployments import Ingress
 
     deployment = serve.deployment(
         name="ingress",
-        max_ongoing_requests=offer.queue + _BEYOND_THE_QUEUE,
+        max_ongoing_requests=offer.queue + TEXT_QUEUE + UPLOADS + _BEYOND_THE_QUEUE,
         max_queued_requests=_BEYOND_THE_QUEUE,
         backpressure_config={"retry_after_s": RETRY_AFTER},
-        ray_actor_options=_LIGHT,
+        ray_actor_options=_LIGHT | _RETURNS_MEMORY,
         **_EVERY_DEPLOYMENT,
     )(Ingress)
     return deployment.bind(model, offer, keyed)

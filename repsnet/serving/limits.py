@@ -1,4 +1,4 @@
-"""How much one request may ask for."""
+"""How much one request may ask for, and how much an ingress holds."""
 
 from pydantic import BaseModel
 
@@ -9,10 +9,20 @@ MAX_IMAGES = MOST_IMAGES
 MAX_PIXELS_A_REQUEST = MAX_DECODED_PIXELS
 MAX_QUESTIONS = 64
 MAX_QUESTION_LENGTH = 2_000
+MAX_GIVEN = 64  # answers, each as long as a question may be
 MAX_CONTEXT_LENGTH = 10_000
 MAX_TEMPLATE_BYTES = 2**18
 MAX_SIMILAR = 50
+MAX_REPORT_BYTES = 2**23  # JSON takes far more memory parsed than sent
+MAX_REWRITE_LENGTH = 50_000  # characters of a report's questions and answers together
+TEXT_QUEUE = 16  # requests to rewrite or check, which never wait for the model
 QUEUE = 32  # requests that one ingress replica holds, unless it is told otherwise
+UPLOADS = 256  # requests that are still arriving, which hold no place in a queue
+UPLOAD_PAUSE = 20.0  # seconds; under the 30 that Kubernetes gives a server to stop
+SLOWEST_UPLOAD = 2**14  # bytes a second, on average
+HELD_BYTES = 2**29  # of all requests together, arriving or queued
+DECODING_BYTES = 1600 * 10**6  # for one study
+MEMORY_BOUND = 2900 * 10**6  # above idle: those two, a light file, and copies on their way
 
 
 class Limits(BaseModel):
@@ -22,5 +32,7 @@ class Limits(BaseModel):
     images: int = MAX_IMAGES
     questions: int = MAX_QUESTIONS
     question_length: int = MAX_QUESTION_LENGTH
+    given: int = MAX_GIVEN
+    rewrite_length: int = MAX_REWRITE_LENGTH
     context_length: int = MAX_CONTEXT_LENGTH
     similar: int = MAX_SIMILAR

@@ -4,19 +4,20 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
 
-from repsnet.inference.replies import Reply
-from repsnet.serving.offer import Offer
-from repsnet.serving.work import Failure, Outcome
+from repsnet.inference.replies import Reply, Similar
+from repsnet.serving.info import ServerInfo
+from repsnet.serving.jobs import JobResult
 
 
 class Metrics:
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, server: ServerInfo) -> None:
         self._registry = registry = CollectorRegistry()
         Info("repsnet_model", "The model being served.", registry=registry).info(
-            {"fingerprint": offer.info.model}
+            {"fingerprint": server.info.model}
         )
-        Gauge("repsnet_queue_limit", "Any more get a 503.", registry=registry).set(offer.queue)
+        Gauge("repsnet_queue_limit", "Any more get a 503.", registry=registry).set(server.queue)
         self.queue = Gauge("repsnet_queue", "Requests waiting or at work.", registry=registry)
+        self.uploads = Gauge("repsnet_uploads", "Requests still arriving.", registry=registry)
         self._requests = Counter(
             "repsnet_requests", "Requests to /v1/.", ["route", "status"], registry=registry
         )
@@ -48,9 +49,9 @@ class Metrics:
         if status == 200:  # quick refusals would hide a slow model
             self._seconds.labels(route).observe(seconds)
 
-    def count_outcome(self, outcome: Outcome) -> None:
+    def count_outcome(self, outcome: JobResult) -> None:
         self._batches.observe(outcome.batch)
-        if not isinstance(outcome.result, Failure):
+        if isinstance(outcome.result, Reply | Similar):
             self._degraded.inc(outcome.result.degraded)
         if isinstance(outcome.result, Reply):
             for answer in outcome.result.answers:

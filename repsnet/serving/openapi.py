@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from repsnet.serving.access import needs_key
-from repsnet.serving.forms import JSON, MULTIPART, Form
-from repsnet.serving.gate import MODEL_HEADER
+from repsnet.serving.auth import needs_key
+from repsnet.serving.middleware import MODEL_HEADER
+from repsnet.serving.schemas import JSON, MULTIPART, Body
 
 Tree = dict[str, Any]
 
@@ -24,20 +24,26 @@ _CAUSES = {
     "400": "The Host header is not this machine's, or the multipart body is broken.",
     "401": "The API key is missing or wrong.",
     "403": "A page of another site sent it, or it asks for reports that this server withholds.",
+    "408": "The upload stalled, or was too slow.",
+    "409": "The model in service has no index, or does not know the findings of this report.",
     "413": "The request is too large.",
     "422": "A field or an image cannot be used.",
-    "503": "The queue is full, or no replica of the model is running.",
+    "503": "The server is full or stopping, or no replica of the model is running.",
 }
 
 
-def takes(form: type[Form]) -> Tree:
+def takes(form: type[Body]) -> Tree:
     """A route's `openapi_extra`."""
     schema = form.model_json_schema(ref_template=_SCHEMAS + "{model}")
     fields = {}
     for name, field in schema["properties"].items():
         plain = {key: value for key, value in field.items() if key != "anyOf" and value is not None}
         fields[name] = plain | field.get("anyOf", [{}])[0]  # a form has no null
-    fields["image"] |= {"items": _FILE}
+    if "image" in fields:
+        fields["image"] |= {"items": _FILE}
+    if "given" in fields:
+        pairs = fields["given"].pop("oneOf")[0]  # a form has no objects
+        fields["given"] |= pairs
     if "template" in fields:
         fields["template"] = _TEXT | {"description": fields["template"]["description"]}
     content = {MULTIPART: {"schema": schema | {"properties": fields}}, JSON: {"schema": schema}}
@@ -56,9 +62,9 @@ def complete(document: Tree, keyed: bool) -> Tree:
         for method, operation in methods.items():
             for body in operation.get("requestBody", {}).get("content", {}).values():
                 schemas |= body["schema"].pop("$defs", {})
-            statuses = {"400", "403", "413", "422", "503"} if method == "post" else {"400"}
+            statuses = {"400", "403", "408", "413", "422", "503"} if method == "post" else {"400"}
             statuses |= {"503"} if path == "/readyz" else set()
-            statuses |= {"422"} & set(operation["responses"])
+            statuses |= {"409", "422"} & set(operation["responses"])
             if keyed and needs_key(path):
                 statuses.add("401")
                 operation["security"] = [{"key": []}]

@@ -12,7 +12,7 @@ from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 from ray.serve.schema import DeploymentStatusOverview
 
-from repsnet.serving.work import Ask, BusyError, Job, Outcome, Piece
+from repsnet.serving.jobs import BusyError, Job, JobResult, TextDelta
 
 PATIENCE = 600.0  # seconds; a full queue of long reports on a small CPU
 
@@ -32,13 +32,13 @@ class RemoteModel:
         self._count = cached(TTLCache(1, _STATUS_AGE))(self._ask_the_controller)
         self._counting = asyncio.Lock()
 
-    async def run(self, job: Job) -> Outcome:
+    async def run(self, job: Job) -> JobResult:
         with _as_busy():
             with suppress(*_DIED):
                 return await self._run_once(job)
             return await self._run_once(job)
 
-    async def stream(self, job: Ask) -> AsyncIterator[Piece | Outcome]:
+    async def stream(self, job: Job) -> AsyncIterator[TextDelta | JobResult]:
         with _as_busy():
             started = False
             try:
@@ -58,17 +58,17 @@ class RemoteModel:
                 self._known = await asyncio.to_thread(self._count)
         return self._known
 
-    async def _run_once(self, job: Job) -> Outcome:
+    async def _run_once(self, job: Job) -> JobResult:
         response = self._run.remote(job)
         try:
             async with asyncio.timeout(PATIENCE):
-                outcome: Outcome = await response
+                outcome: JobResult = await response
         except (TimeoutError, asyncio.CancelledError):
             response.cancel()
             raise
         return outcome
 
-    async def _stream_once(self, job: Ask) -> AsyncIterator[Piece | Outcome]:
+    async def _stream_once(self, job: Job) -> AsyncIterator[TextDelta | JobResult]:
         items, item = self._stream.remote(job), None
         try:
             while True:

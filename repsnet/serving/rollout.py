@@ -7,6 +7,7 @@ its own shards until its last request has ended, and a new one that fails change
 import os
 import re
 import threading
+import time
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,29 +17,33 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.schema import ApplicationStatusOverview
 
 from repsnet.errors import RepsNetError
-from repsnet.orchestration.cluster import largest_node
+from repsnet.orchestration.capacity import largest_node
 from repsnet.progress import say, warn
-from repsnet.serving.application import QUIET, Arguments, bind_ingress, bind_model, offer_of
-from repsnet.serving.offer import Offer
-from repsnet.serving.remote import replicas_in
+from repsnet.ray_internals import delete_application
+from repsnet.serving.application import QUIET, ServeConfig, bind_ingress, bind_model, offer_of
+from repsnet.serving.info import ServerInfo
+from repsnet.serving.remote import PATIENCE, replicas_in
 from repsnet.storage.files import is_remote
 
 _FRONT = "repsnet"
 _MOST_THREADS = 4
 _LOOK_EVERY, _POLL_EVERY = 3.0, 0.25  # seconds
+_DRAIN_PATIENCE = 30.0  # seconds; an ingress that is silent for so long finishes nothing
+_LAST_WRITES = 1.0  # seconds for the proxy to send the last replies, since Serve just kills it
 
 
 @dataclass(frozen=True)
 class Release:
-    arguments: Arguments
-    offer: Offer
+    arguments: ServeConfig
+    offer: ServerInfo
 
     @property
-    def identity(self) -> tuple[str, str]:
-        return self.arguments.model, self.offer.info.model
+    def identity(self) -> tuple[str, str, bool]:
+        """A first index needs shards, so it is rolled out like a new model."""
+        return self.arguments.model, self.offer.info.model, self.offer.has_index
 
 
-def release_at(arguments: Arguments) -> Release:
+def release_at(arguments: ServeConfig) -> Release:
     """A link is followed now, so that a replica that restarts later loads the same model."""
     if not is_remote(arguments.model):
         arguments = arguments.model_copy(update={"model": os.path.realpath(arguments.model)})
@@ -75,7 +80,7 @@ class Rollouts:
         self._start_ingress(self._serving, release.offer)
         self._wait_for(self._serving, _FRONT)
 
-    def follow(self, arguments: Arguments, release: Release) -> None:
+    def follow(self, arguments: ServeConfig, release: Release) -> None:
         """Until `stopped` is set. A model that fails to start is not tried again."""
         tried, complaint = release.identity, ""
         while not self.stopped.wait(_LOOK_EVERY):
@@ -88,17 +93,33 @@ class Rollouts:
                 if complaint != (complaint := str(error)) and not self.stopped.is_set():
                     warn(f"the model in service stays. {error}")
 
+    def drain(self) -> None:
+        """Have the ingress refuse new requests, and wait for those in flight."""
+        ingress: Any = serve.get_deployment_handle("ingress", _FRONT).options(method_name="drain")
+        deadline, told = time.monotonic() + PATIENCE, False
+        while time.monotonic() < deadline:
+            # In a roll-out there are two: Serve drains the old one, and then the new one is asked.
+            alone = _has_settled(serve.status().applications[_FRONT])
+            in_flight = ingress.remote().result(timeout_s=_DRAIN_PATIENCE)
+            if alone and not in_flight:
+                break
+            if not told:
+                say("Finishing the requests in flight. Another Ctrl-C drops them.")
+                told = True
+            time.sleep(_POLL_EVERY)
+        time.sleep(_LAST_WRITES)
+
     def _replace(self, release: Release) -> None:
         say(f"Rolling out model {release.offer.info.model}")
         name = self._start_model(release)
         try:
             self._wait_for(name)
         except RepsNetError:
-            serve.delete(name, _blocking=False)
+            delete_application(name)
             raise
         self._start_ingress(name, release.offer)
         self._wait_for(_FRONT)
-        serve.delete(self._serving, _blocking=False)
+        delete_application(self._serving)
         self._serving = name
         say(f"Serving model {release.offer.info.model}")
 
@@ -116,7 +137,7 @@ class Rollouts:
         _deploy(serve.RunTarget(application, name, route_prefix=None, logging_config=QUIET))
         return name
 
-    def _start_ingress(self, name: str, offer: Offer) -> None:
+    def _start_ingress(self, name: str, offer: ServerInfo) -> None:
         model = serve.get_deployment_handle("model", name)
         ingress = bind_ingress(model, offer, keyed=self._keyed)
         _deploy(serve.RunTarget(ingress, _FRONT, logging_config=QUIET))

@@ -9,19 +9,27 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from repsnet import __version__
-from repsnet.inference.replies import Reply, Report, Similar
+from repsnet.exports.reviewed import StudyReport
+from repsnet.exports.study_identity import study_digest
+from repsnet.inference.inputs import StudyInput
+from repsnet.inference.metadata import NO_INDEX
+from repsnet.inference.replies import Reply, Similar
 from repsnet.inference.templates import filled
-from repsnet.serving.desk import Desk
-from repsnet.serving.forms import AnswerRequest, ReportRequest, SimilarRequest, read
-from repsnet.serving.gate import Gate, problem
+from repsnet.serving.admission import STOPPING, Admission
+from repsnet.serving.decoding import UploadDecoder
+from repsnet.serving.engine import LocalBackend
+from repsnet.serving.handlers import RequestHandler
+from repsnet.serving.info import ModelInfo, ServerInfo
+from repsnet.serving.jobs import Backend, BusyError, Job
 from repsnet.serving.metrics import Metrics
-from repsnet.serving.offer import ModelInfo, Offer
+from repsnet.serving.middleware import GuardMiddleware, problem
 from repsnet.serving.openapi import EVENT, complete, takes
 from repsnet.serving.review.routes import review_router
-from repsnet.serving.work import Ask, Backend, BusyError, Find, Worker
+from repsnet.serving.schemas import AnswerRequest, ReportRequest, SimilarRequest, read
 
 if TYPE_CHECKING:
     from repsnet.inference.predictor import Predictor
@@ -51,12 +59,17 @@ class _Events(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-def build_app(predictor: "Predictor", key: str | None = None, **offer: Any) -> FastAPI:
-    """The API around a predictor in this process. `offer` is passed to `Offer.of`."""
-    return app_for(Worker(predictor), Offer.of(predictor.fingerprint, predictor.card, **offer), key)
+def build_app(predictor: "Predictor", key: str | None = None, **server: Any) -> FastAPI:
+    """The API around a predictor in this process. `server` is passed to `ServerInfo.of`."""
+    server = {"has_index": predictor.has_index} | server
+    return app_for(
+        LocalBackend(predictor), ServerInfo.of(predictor.fingerprint, predictor.card, **server), key
+    )
 
 
-def app_for(backend: Backend, offer: Offer, key: str | None) -> FastAPI:
+def app_for(
+    backend: Backend, server: ServerInfo, key: str | None, admission: Admission | None = None
+) -> FastAPI:
     """With a key it answers whoever sends that, and without one only this machine."""
     app = FastAPI(
         title="repsnet",
@@ -65,10 +78,10 @@ def app_for(backend: Backend, offer: Offer, key: str | None) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics(offer)
-    app.include_router(_model_routes(Desk(backend, metrics, offer.info.evidence), offer))
-    app.include_router(_operator_routes(backend, offer, metrics))
-    app.include_router(review_router(lambda: offer.info.model))
+    admission, decoder, metrics = admission or Admission(), UploadDecoder(), Metrics(server)
+    app.include_router(_model_routes(RequestHandler(backend, decoder, metrics, server), server))
+    app.include_router(_operator_routes(backend, server, admission, metrics))
+    app.include_router(review_router(server, decoder))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
@@ -77,32 +90,41 @@ def app_for(backend: Backend, offer: Offer, key: str | None) -> FastAPI:
 
     document = complete(app.openapi(), keyed=bool(key))
     counted = {path for path in document["paths"] if path.startswith("/v1/")}
-    app.add_middleware(Gate, offer=offer, key=key, metrics=metrics, routes=counted)
+    app.add_middleware(
+        GuardMiddleware,
+        server=server,
+        key=key,
+        admission=admission,
+        metrics=metrics,
+        routes=counted,
+    )
     return app
 
 
-def _model_routes(desk: Desk, offer: Offer) -> APIRouter:
+def _model_routes(handler: RequestHandler, server: ServerInfo) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
-    async def asked(request: Request) -> Ask:
-        form = await read(request, AnswerRequest)
-        kinds = [form.kind] * len(form.question or offer.info.questions) if form.kind else None
-        return Ask(await desk.pictures(form), form.question, form.context, kinds, form.heatmaps)
+    def asked(form: AnswerRequest) -> Job:
+        kinds = [form.kind] * len(form.question or server.info.questions) if form.kind else None
+        given = form.given_answers()
+        return Job(StudyInput((), form.question, form.context, kinds, form.heatmaps, given=given))
 
     @router.post("/answer", openapi_extra=takes(AnswerRequest))
     async def answer(request: Request) -> Reply:
         """Answer questions about one study. With none, answer the model's own."""
-        return await desk.result(request, await asked(request), Reply)
+        form = await read(request, AnswerRequest)
+        return await handler.result(request, form.files(), asked(form), Reply)
 
     @router.post("/report", openapi_extra=takes(ReportRequest))
-    async def report(request: Request) -> Report:
+    async def report(request: Request) -> StudyReport:
         """Fill in a report template."""
         form = await read(request, ReportRequest)
-        template = offer.template(form.template)
+        template, given = server.template(form.template), form.given_answers()
         questions = [line.question for line in template.questions]
         kinds = [line.kind for line in template.questions]
-        job = Ask(await desk.pictures(form), questions, form.context, kinds, form.heatmaps)
-        return filled(template, await desk.result(request, job, Reply))
+        job = Job(StudyInput((), questions, form.context, kinds, form.heatmaps, given=given))
+        draft = filled(template, await handler.result(request, form.files(), job, Reply))
+        return StudyReport(**dict(draft), study=await run_in_threadpool(study_digest, form.files()))
 
     @router.post(
         "/stream",
@@ -113,42 +135,50 @@ def _model_routes(desk: Desk, offer: Offer) -> APIRouter:
     )
     async def stream(request: Request) -> Response:
         """As /v1/answer, in server-sent events: `text` for each piece, then `reply` or `error`."""
-        events = desk.events(request, await asked(request))
+        form = await read(request, AnswerRequest)
+        events = handler.events(request, form.files(), asked(form))
         return _Events(await anext(events), events)
 
-    @router.post("/similar", openapi_extra=takes(SimilarRequest))
+    @router.post("/similar", openapi_extra=takes(SimilarRequest), responses={409: {}})
     async def similar(request: Request) -> Similar:
         """Find the indexed cases that lie nearest to a study."""
-        if not offer.info.evidence:
+        if not server.has_index:
+            raise HTTPException(409, NO_INDEX)
+        if not server.info.evidence:
             raise HTTPException(403, "This server is set to show no retrieved reports.")
         form = await read(request, SimilarRequest)
-        job = Find(await desk.pictures(form), form.question, form.count, form.context)
-        return await desk.result(request, job, Similar)
+        questions = [] if form.question is None else [form.question]
+        job = Job(StudyInput((), questions, form.context), form.count)
+        return await handler.result(request, form.files(), job, Similar)
 
     @router.get("/model")
     async def model() -> ModelInfo:
         """The model, its templates and the server's limits."""
-        return offer.info
+        return server.info
 
     return router
 
 
-def _operator_routes(backend: Backend, offer: Offer, metrics: Metrics) -> APIRouter:
+def _operator_routes(
+    backend: Backend, server: ServerInfo, admission: Admission, metrics: Metrics
+) -> APIRouter:
     router = APIRouter()
 
     @router.get("/healthz")
     async def health() -> Status:
         """The ingress answers, whatever the model's state."""
-        return Status(status="ok", model=offer.info.model)
+        return Status(status="ok", model=server.info.model)
 
     @router.get("/readyz")
     async def readiness() -> Status:
         """A replica of the model is running. The status is `degraded` while a shard is down."""
+        if admission.stopping:
+            raise BusyError(STOPPING)
         replicas = await backend.replicas()
         if not replicas.get("model"):
             raise BusyError("No replica of the model is running.")
         whole = all(replicas.values())
-        return Status(status="ready" if whole else "degraded", model=offer.info.model)
+        return Status(status="ready" if whole else "degraded", model=server.info.model)
 
     @router.get(
         "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}

@@ -6,7 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pydantic import BaseModel
 
@@ -14,8 +14,8 @@ from repsnet.errors import RepsNetError
 from repsnet.orchestration.cluster import ray_session
 from repsnet.orchestration.processes import environment
 from repsnet.progress import say
-from repsnet.serving.access import KEY_VARIABLE, LOOPBACK, is_loopback, required_key
-from repsnet.serving.application import QUIET, Arguments, offer_of
+from repsnet.serving.application import QUIET, ServeConfig, offer_of
+from repsnet.serving.auth import KEY_VARIABLE, LOOPBACK, is_loopback, required_key
 from repsnet.serving.limits import QUEUE
 
 _NICENESS = "RAY_worker_niceness"
@@ -42,14 +42,17 @@ def running_server(
     replicas: int | None = None,
     queue: int | None = None,
 ) -> Iterator[Server]:
-    """Serve until the block ends, and roll out any model that replaces `model`."""
+    """Serve until the block ends, and roll out any model that replaces `model`.
+
+    However the block ends, the requests in flight are finished first.
+    """
     for name, count in {"replicas": replicas, "queue": queue}.items():
         if count is not None and count < 1:
             raise RepsNetError(f"--{name} is {count}. Give 1 or more, or leave it out.")
     host = _address(host)
     keyed = bool((os.environ.get(KEY_VARIABLE) or not is_loopback(host)) and required_key())
     port = _free_port(host, port)
-    arguments = Arguments(
+    arguments = ServeConfig(
         model=model,
         overrides=list(overrides),
         templates=list(templates),
@@ -62,6 +65,7 @@ def running_server(
     priority = {_NICENESS: os.environ.get(_NICENESS, "0")}
     with environment(priority), ray_session():
         from ray import serve
+        from ray.exceptions import RayError
 
         from repsnet.serving.rollout import Rollouts, release_at, room_for_replicas
 
@@ -74,17 +78,24 @@ def running_server(
         arguments.replicas = replicas or room_for_replicas()
         release, rollouts = release_at(arguments), Rollouts(keyed)
         follower = threading.Thread(target=rollouts.follow, args=(arguments, release), daemon=True)
+        serving = False
         try:
             serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
             rollouts.start(release)
+            serving = True
             follower.start()
             url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
             yield Server(url=url, model=release.offer.info.model)
         finally:
             rollouts.stopped.set()
-            if follower.is_alive():
-                follower.join(timeout=10)
-            serve.shutdown()  # type: ignore[no-untyped-call]
+            try:
+                if follower.is_alive():
+                    follower.join(timeout=10)
+                if serving:
+                    with suppress(RayError, RepsNetError, TimeoutError):  # nothing left to finish
+                        rollouts.drain()
+            finally:
+                serve.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _address(host: str) -> str:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from repsnet.inference.card import open_model, require_index
+from repsnet.inference.metadata import find_index, open_model
+from repsnet.orchestration.capacity import gpu_assigned
 from repsnet.progress import say, warn
-from repsnet.retrieval.entries import Found, Scope, Vectors
-from repsnet.retrieval.layout import StoredIndex
-from repsnet.retrieval.live import Part, Share, gathered
-from repsnet.serving.loopback import keep_replica_on_loopback
+from repsnet.ray_internals import keep_replica_on_loopback
+from repsnet.retrieval.entries import SearchFilter, SearchResult, Vectors
+from repsnet.retrieval.io import StoredIndex
+from repsnet.retrieval.shard_set import ShardResult, ShardSet, merge_results
 
 if TYPE_CHECKING:
     from ray.serve import Application
@@ -28,16 +29,19 @@ _PROBE_SECONDS = 0.25  # between tries of a shard that is down
 _START_SECONDS = 10.0  # for a new handle to find its replicas
 _LAST_SECONDS = 0.2
 
-Pending = Callable[[float], Part | str]  # waits until a deadline for a part, or says why none came
+Pending = Callable[
+    [float], ShardResult | str
+]  # waits until a deadline for a part, or says why none came
 
 
 def bind_shards(model: str, **deployment_options: Any) -> list["Application"]:
     """A deployment for each shard that the index has now. Options are `serve.deployment`'s."""
     from ray import serve
 
-    artefact, _ = open_model(model)
-    uri = require_index(artefact.uri)
-    count = StoredIndex(uri).made_by(artefact.fingerprint).shards
+    artefact, card = open_model(model)
+    if (uri := find_index(artefact.uri, card)) is None:
+        return []
+    count = StoredIndex(uri).for_model(artefact.fingerprint).shards
     options: dict[str, Any] = {"ray_actor_options": {"num_cpus": 0}, "max_ongoing_requests": 16}
     return [
         serve.deployment(name=f"shard-{number}", **options | deployment_options)(_Replica).bind(
@@ -50,7 +54,7 @@ def bind_shards(model: str, **deployment_options: Any) -> list["Application"]:
 class _Replica:
     def __init__(self, uri: str, model: str, number: int, of: int) -> None:
         keep_replica_on_loopback()
-        self._share = Share(uri, model, number, of)
+        self._share = ShardSet(uri, model, number, of, gpu=gpu_assigned())
         self._follower = Thread(target=self._follow, daemon=True)
         self._follower.start()
 
@@ -64,8 +68,8 @@ class _Replica:
             raise RuntimeError("this shard no longer follows changes to its index")
 
     async def __call__(
-        self, queries: Vectors, scopes: Sequence[Scope], count: int, model: str, of: int
-    ) -> Part | None:
+        self, queries: Vectors, scopes: Sequence[SearchFilter], count: int, model: str, of: int
+    ) -> ShardResult | None:
         return await asyncio.to_thread(self._share.search, queries, scopes, count, model, of)
 
 
@@ -73,37 +77,43 @@ class RemoteShards:
     """A `Searcher` for the model with this fingerprint. Use it from a thread, not the loop."""
 
     def __init__(self, handles: Sequence["DeploymentHandle[Any]"], model: str) -> None:
-        self._links = [_Link(handle, model, len(handles)) for handle in handles]
+        self._links = [_ShardClient(handle, model, len(handles)) for handle in handles]
         self._ready_by = time.monotonic() + _START_SECONDS
         for link in self._links:
             weakref.finalize(self, link.closed.set)
 
-    def search_all(self, queries: Vectors, scopes: Sequence[Scope], count: int) -> Found:
+    def search_all(
+        self, queries: Vectors, scopes: Sequence[SearchFilter], count: int
+    ) -> SearchResult:
         for link in self._links:
             link.met.wait(max(0.0, self._ready_by - time.monotonic()))
         asked = [link.ask(queries, scopes, count) for link in self._links]
         deadline = time.monotonic() + PATIENCE_SECONDS + SECONDS_A_QUERY * len(scopes)
         parts = [link.collect(one, deadline) for link, one in zip(self._links, asked, strict=True)]
-        return gathered(parts, len(scopes), count)
+        return merge_results(parts, len(scopes), count)
 
 
-class _Link:
+class _ShardClient:
     """The way to one shard. Once it fails, only a background probe waits for it."""
 
     def __init__(self, handle: "DeploymentHandle[Any]", model: str, of: int) -> None:
         self._handle, self._model, self._of = handle, model, of
         self.met, self.closed = Event(), Event()
         self._down = Lock()  # held while the probe runs
-        self._sample: tuple[Vectors, Sequence[Scope], int] = np.empty((0, 0), np.float32), [], 0
+        self._sample: tuple[Vectors, Sequence[SearchFilter], int] = (
+            np.empty((0, 0), np.float32),
+            [],
+            0,
+        )
         self._mark_down()
 
-    def ask(self, queries: Vectors, scopes: Sequence[Scope], count: int) -> Pending | None:
+    def ask(self, queries: Vectors, scopes: Sequence[SearchFilter], count: int) -> Pending | None:
         if self._down.locked():
             return None
         self._sample = queries[:1], scopes[:1], count  # a slow shard passes an empty probe
         return self._send(queries, scopes, count)
 
-    def collect(self, pending: Pending | None, deadline: float) -> Part | None:
+    def collect(self, pending: Pending | None, deadline: float) -> ShardResult | None:
         result = pending(deadline) if pending else None
         if isinstance(result, str):
             if self._mark_down():
@@ -111,13 +121,13 @@ class _Link:
             return None
         return result
 
-    def _send(self, queries: Vectors, scopes: Sequence[Scope], count: int) -> Pending:
+    def _send(self, queries: Vectors, scopes: Sequence[SearchFilter], count: int) -> Pending:
         try:
             response = self._handle.remote(queries, list(scopes), count, self._model, self._of)
         except Exception as error:  # noqa: BLE001 (as in `_result`)
             cause = type(error).__name__
             return lambda deadline: cause
-        return partial(_result, cast("DeploymentResponse[Part | None]", response))
+        return partial(_result, cast("DeploymentResponse[ShardResult | None]", response))
 
     def _mark_down(self) -> bool:
         if was_up := self._down.acquire(blocking=False):
@@ -134,7 +144,9 @@ class _Link:
         self.met.set()
 
 
-def _result(response: "DeploymentResponse[Part | None]", deadline: float) -> Part | str:
+def _result(
+    response: "DeploymentResponse[ShardResult | None]", deadline: float
+) -> ShardResult | str:
     try:
         # A moment is left even past the deadline, to fetch what arrived while others were awaited.
         part = response.result(timeout_s=max(_LAST_SECONDS, deadline - time.monotonic()))

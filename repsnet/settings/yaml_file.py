@@ -1,13 +1,12 @@
-"""YAML as people save it, without the readings that surprise them."""
+"""A YAML reader that accepts any common encoding, and reads no octal, sexagesimal or date."""
 
-import codecs
 import re
 from typing import Any
 
 import yaml
 
 from repsnet.errors import RepsNetError
-from repsnet.text.pasted import unfenced
+from repsnet.text.decoding import decode
 
 MAX_BYTES = 2**18
 MAX_NESTING = 32
@@ -37,11 +36,10 @@ def read_yaml(
     """
     if len(data) > MAX_BYTES:
         raise RepsNetError(f"{source} is too large to be a settings file. Check the path.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # An accent in another code page is harmless in a comment, and is refused anywhere else.
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\xa0", " ")
+    if not (decoded := decode(data)):
+        raise RepsNetError(f"{source} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
     try:
-        loader = _Loader(unfenced(text))
+        loader = _Loader(decoded.text.replace("\xa0", " "))
         loader.typed = typed
         node = loader.get_single_node()
         if node is not None:
@@ -79,14 +77,12 @@ def _check(root: yaml.Node) -> None:
         elif isinstance(node, yaml.MappingNode):
             _check_keys([key for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
             waiting += [(item, depth + 1) for pair in node.value for item in pair]
-        elif "\ufffd" in node.value:
-            raise yaml.YAMLError(f"{line} is not UTF-8")
         elif getattr(node, "style", None) == '"' and re.search(r"[\x00-\x1f]", node.value):
             raise yaml.YAMLError(f'{line} has a backslash inside "double quotes"')
 
 
 def _check_keys(keys: list[yaml.ScalarNode]) -> None:
-    """YAML keeps only the last of two equal keys, which would lose a whole section silently."""
+    """Refuse a repeated key: YAML keeps only the last, which would silently lose a section."""
     names = set()
     for key in keys:
         if key.value in names:

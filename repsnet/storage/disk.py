@@ -1,4 +1,4 @@
-"""Local files, with the same operations that S3 offers."""
+"""Local files: atomic and conditional writes, permissions, and errors with a remedy."""
 
 import errno
 import fcntl
@@ -15,11 +15,12 @@ from typing import BinaryIO
 from repsnet.errors import RepsNetError
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
+_FOLDER_MODE, _FILE_MODE = 0o770, 0o660  # nothing for others; the umask decides about the group
 
 
 @contextmanager
-def space_explained(where: str | Path) -> Iterator[None]:
-    """Name a full disk, whichever library met it. Any other error passes unchanged."""
+def translate_disk_full(where: str | Path) -> Iterator[None]:
+    """Turn a full disk into a RepsNetError, whichever library met it. Other errors pass."""
     try:
         yield
     except Exception as error:
@@ -43,9 +44,10 @@ def _is_full(error: BaseException | None) -> bool:
 
 
 @contextmanager
-def explained(uri: str | Path) -> Iterator[None]:
+def translate_errors(uri: str | Path) -> Iterator[None]:
+    """Turn an OSError into a RepsNetError that names `uri` and gives a remedy."""
     try:
-        with space_explained(uri):
+        with translate_disk_full(uri):
             yield
     except FileNotFoundError as error:
         raise RepsNetError(f"{uri}: no such file. Check the path.") from error
@@ -59,8 +61,28 @@ def explained(uri: str | Path) -> Iterator[None]:
         ) from error
 
 
+def make_folder(path: Path) -> None:
+    """Make a folder and its missing parents, all closed to other users."""
+    if not path.parent.exists():
+        make_folder(path.parent)
+    path.mkdir(_FOLDER_MODE, exist_ok=True)
+
+
+def restrict(path: Path) -> None:
+    """Close a library's output to other users. A file gets its folder's permissions."""
+    with suppress(OSError):  # some mounts have no modes
+        if path.is_dir():
+            path.chmod(path.stat().st_mode & ~0o007)
+        else:
+            path.chmod(path.parent.stat().st_mode & _FILE_MODE)
+
+
+def _create(path: Path) -> BinaryIO:
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, _FILE_MODE), "wb")
+
+
 def read_tagged(uri: str) -> tuple[bytes, str] | None:
-    with explained(uri):
+    with translate_errors(uri):
         try:
             data = Path(uri).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -69,28 +91,38 @@ def read_tagged(uri: str) -> tuple[bytes, str] | None:
 
 
 def write(uri: str, data: bytes) -> None:
-    with _replacing(uri) as file:
+    with _atomic_write(uri) as file:
         file.write(data)
 
 
 def copy(source: str, uri: str) -> None:
-    with explained(source), Path(source).open("rb") as original, _replacing(uri) as file:
+    with translate_errors(source), Path(source).open("rb") as original, _atomic_write(uri) as file:
         shutil.copyfileobj(original, file)
 
 
+def link(source: str, uri: str) -> bool:
+    """Make a hard link, and say whether the file systems allowed it."""
+    try:
+        make_folder(Path(uri).parent)
+        os.link(source, uri)
+    except OSError:
+        return False
+    return True
+
+
 def is_partial(name: str) -> bool:
-    """Whether this is the file of a write that never finished."""
+    """Whether this is the temporary file of an atomic write that never finished."""
     return re.fullmatch(r"\.[0-9a-f]{16}\.partial", name.rpartition("/")[2]) is not None
 
 
 @contextmanager
-def _replacing(uri: str) -> Iterator[BinaryIO]:
+def _atomic_write(uri: str) -> Iterator[BinaryIO]:
     path = Path(uri)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    with explained(uri):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with translate_errors(uri):
+        make_folder(path.parent)
         try:
-            with partial.open("wb") as file:
+            with _create(partial) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -99,27 +131,34 @@ def _replacing(uri: str) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
-def write_if(uri: str, data: bytes, tag: str | None) -> bool:
-    with explained(uri), _locked(Path(uri)):
+def write_if(uri: str, data: bytes, etag: str | None) -> bool:
+    with translate_errors(uri), _locked(Path(uri)):
         current = read_tagged(uri)
-        if (current[1] if current else None) != tag:
+        if (current[1] if current else None) != etag:
             return False
         write(uri, data)
     return True
 
 
 def remove(uri: str) -> None:
-    with explained(uri):
+    with translate_errors(uri):
         Path(uri).unlink(missing_ok=True)
+
+
+def remove_tree(uri: str) -> None:
+    with translate_errors(uri):
+        while Path(uri).exists():
+            with suppress(FileNotFoundError):  # another process is removing it too
+                shutil.rmtree(uri)
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Exclude other processes. The lock is on a file of its own, as NFS cannot lock a folder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """An exclusive lock between processes, on a file of its own: NFS cannot lock a folder."""
+    make_folder(path.parent)
     lock = path.with_name(f".{path.name}.lock")
     while True:
-        with lock.open("wb") as file:
+        with _create(lock) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             still_there = False  # the holder before us unlinks the file that we waited on
             with suppress(FileNotFoundError):

@@ -1,17 +1,17 @@
 """Files by URI: a local path or s3://bucket/key. Every failure is a RepsNetError."""
 
+import csv
 import hashlib
 import io
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from repsnet.errors import RepsNetError
-from repsnet.storage import copies, disk
+from repsnet.storage import disk, download_cache, s3
 
 Uri = str | os.PathLike[str]
 
@@ -20,22 +20,23 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _CREDENTIALS = re.compile(
     r"^s3://[^/]*[:@]|[?&](X-Amz-\w+|AWSAccessKeyId|Signature|(access|secret)_?key\w*)=", re.I
 )
+# Spreadsheets skip leading blanks, and some also take the full-width signs for operators.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _READ_AHEAD = 1 << 16
 
 
 class _Store(Protocol):
     def read_tagged(self, uri: str) -> tuple[bytes, str] | None: ...
     def write(self, uri: str, data: bytes) -> None: ...
-    def write_if(self, uri: str, data: bytes, tag: str | None) -> bool: ...
+    def write_if(self, uri: str, data: bytes, etag: str | None) -> bool: ...
     def remove(self, uri: str) -> None: ...
+    def remove_tree(self, uri: str) -> None: ...
 
 
 def _store(uri: Uri) -> _Store:
-    if not is_remote(uri):
-        return disk
-    from repsnet.storage import s3  # boto3 is slow to import, and most users never need it
-
-    return s3
+    if is_remote(uri):
+        return s3
+    return disk
 
 
 def is_remote(uri: Uri) -> bool:
@@ -78,20 +79,26 @@ def join(uri: Uri, *parts: str) -> str:
 def exists(uri: Uri) -> bool:
     """Whether this is a file; a folder does not count."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return s3.exists(absolute(uri))
     return os.path.isfile(absolute(uri))  # noqa: PTH113 (Path raises for an overlong name)
 
 
 def read_tagged(uri: Uri) -> tuple[bytes, str] | None:
-    """The content and a tag for `write_if`, or None when there is no such file."""
+    """The content and its ETag, or None if there is no such file. On a disk it is a SHA-256."""
     return _store(uri).read_tagged(absolute(uri))
+
+
+def content_tag(uri: Uri) -> str:
+    """The file's ETag, which changes when its bytes do. From S3, nothing is downloaded."""
+    if is_remote(uri):
+        return s3.stat(absolute(uri)).etag
+    with disk.translate_errors(os.fspath(uri)), Path(absolute(uri)).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_bytes(uri: Uri) -> bytes:
     if not is_remote(uri):
-        with disk.explained(os.fspath(uri)):
+        with disk.translate_errors(os.fspath(uri)):
             return Path(absolute(uri)).read_bytes()
     found = read_tagged(uri)
     if found is None:
@@ -100,24 +107,38 @@ def read_bytes(uri: Uri) -> bytes:
 
 
 def read_range(uri: Uri, offset: int, size: int) -> bytes:
-    """In one request, from any thread. The result is shorter where the file ends early."""
+    """A range of bytes, in one request and from any thread. It stops at the file's end."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return s3.read_range(absolute(uri), offset, size)
-    with disk.explained(os.fspath(uri)), Path(absolute(uri)).open("rb") as file:
+    with disk.translate_errors(os.fspath(uri)), Path(absolute(uri)).open("rb") as file:
         file.seek(offset)
         return file.read(size)
 
 
 def write_bytes(uri: Uri, data: bytes) -> None:
-    """Readers see the old content or the new, never a part. Parent folders are made."""
+    """Write atomically: readers see the old content or the new. Parent folders are made."""
     _store(uri).write(absolute(uri), data)
 
 
 def write_if(uri: Uri, data: bytes, tag: str | None) -> bool:
-    """Write only if the file still has this tag (None: is still absent), and say whether it did."""
+    """Write only if the file's ETag is still `tag` (None: no file), and say whether it was."""
     return _store(uri).write_if(absolute(uri), data, tag)
+
+
+def write_csv(path: Uri, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a CSV file that is safe in a spreadsheet: a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_escape_formula, header))
+    writer.writerows(map(_escape_formula, row) for row in rows)
+    write_bytes(path, text.getvalue().encode("utf-8", "backslashreplace"))
+
+
+def _escape_formula(cell: object) -> object:
+    if cell is None or isinstance(cell, int | float):
+        return cell
+    text = str(cell)
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def remove(uri: Uri) -> None:
@@ -125,37 +146,32 @@ def remove(uri: Uri) -> None:
 
 
 def copy(source: Uri, target: Uri) -> None:
-    """Copy a file of any size between any two places. It appears whole."""
+    """Copy a file of any size, locally or to, from or within S3. The target appears whole."""
     source, target = absolute(source), absolute(target)
-    if not is_remote(source) and not is_remote(target):
-        return disk.copy(source, target)
-    from repsnet.storage import s3
-
     if is_remote(source) and is_remote(target):
         s3.copy(source, target)
     elif is_remote(target):
-        with disk.explained(source):
+        with disk.translate_errors(source):
             s3.upload(Path(source), target)
-    else:
-        with disk.explained(target):
-            Path(target).parent.mkdir(parents=True, exist_ok=True)
+    elif is_remote(source):
+        with disk.translate_errors(target):
+            disk.make_folder(Path(target).parent)
             s3.download(source, Path(target))
+            disk.restrict(Path(target))
+    else:
+        disk.copy(source, target)
 
 
 def open_input(uri: Uri) -> BinaryIO:
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return io.BufferedReader(s3.RangedReader(absolute(uri)), _READ_AHEAD)
-    with disk.explained(os.fspath(uri)):
+    with disk.translate_errors(os.fspath(uri)):
         return Path(absolute(uri)).open("rb")
 
 
 def list_files(uri: Uri) -> list[str]:
-    """Names relative to a folder, at any depth, sorted."""
+    """The sorted relative names of the files below a folder, at any depth."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return sorted(name for name, _ in s3.walk(absolute(uri)))
     root = Path(absolute(uri))
     return sorted(
@@ -168,12 +184,10 @@ def list_files(uri: Uri) -> list[str]:
 def list_sizes(uri: Uri) -> dict[str, int]:
     """The size of each file that `list_files` names."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
-        return {name: listed.size for name, listed in s3.walk(absolute(uri))}
+        return {name: info.size for name, info in s3.walk(absolute(uri))}
     sizes = {}
     for name in list_files(uri):
-        with disk.explained(join(uri, name)), suppress(FileNotFoundError):
+        with disk.translate_errors(join(uri, name)), suppress(FileNotFoundError):
             sizes[name] = Path(join(uri, name)).stat().st_size
     return sizes
 
@@ -181,8 +195,6 @@ def list_sizes(uri: Uri) -> dict[str, int]:
 def list_folders(uri: Uri) -> list[str]:
     """The names of the folders directly inside one, sorted, however many files lie below them."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return sorted(s3.folders(absolute(uri)))
     return next((sorted(folders) for _, folders, _ in os.walk(absolute(uri))), [])
 
@@ -190,20 +202,12 @@ def list_folders(uri: Uri) -> list[str]:
 def is_empty(uri: Uri) -> bool:
     """Whether no file lies below, at any depth. It looks no further than the first."""
     if is_remote(uri):
-        from repsnet.storage import s3
-
         return next(s3.walk(absolute(uri), page_size=10), None) is None
     return not any(names for _, _, names in os.walk(absolute(uri)))
 
 
 def remove_tree(uri: Uri) -> None:
-    if is_remote(uri):
-        from repsnet.storage import s3
-
-        s3.remove_tree(absolute(uri))
-    elif Path(absolute(uri)).exists():
-        with disk.explained(os.fspath(uri)):
-            shutil.rmtree(absolute(uri))
+    _store(uri).remove_tree(absolute(uri))
 
 
 def cache_folder() -> Path:
@@ -217,31 +221,31 @@ def local_folder(uri: Uri) -> Path:
         if not Path(absolute(uri)).is_dir():
             raise RepsNetError(f"{uri}: no such folder. Check the path.")
         return Path(absolute(uri))
-    from repsnet.storage import s3
-
-    tags = dict(s3.walk(absolute(uri)))
-    if not tags:
+    listing = dict(s3.walk(absolute(uri)))
+    if not listing:
         raise RepsNetError(f"{uri}: no such folder. Check the path.")
-    key = hashlib.sha256(repr((absolute(uri), sorted(tags.items()))).encode()).hexdigest()[:32]
-    return cached_copy(uri, tags, key)
+    key = hashlib.sha256(repr((absolute(uri), sorted(listing.items()))).encode()).hexdigest()[:32]
+    return cached_copy(uri, listing, key)
 
 
 def cached_copy(
     uri: Uri, names: Iterable[str], key: str, check: Callable[[Path], None] | None = None
 ) -> Path:
     """Download files of an S3 folder once. The copy appears whole, and only if it passes."""
-    from repsnet.storage import s3
 
     def fill(folder: Path) -> None:
         for name in names:
             if not is_plain_name(name):
                 raise RepsNetError(f"{uri}: {name!r} points outside the folder. Remove it.")
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            s3.download(join(uri, name), folder / name)
+            copy(join(uri, name), folder / name)
         if check:
             check(folder)
 
-    return copies.cached(cache_folder() / "copies" / key, fill)
+    return download_cache.cached(cache_folder() / "copies" / key, fill)
+
+
+def remove_cached_copy(key: str) -> None:
+    remove_tree(cache_folder() / "copies" / key)
 
 
 def is_plain_name(name: str) -> bool:

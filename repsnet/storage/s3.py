@@ -1,21 +1,29 @@
-"""S3 through boto3. Credentials, region and endpoint come from the usual AWS settings."""
+"""S3 operations. Credentials, region and endpoint come from the usual AWS settings.
+
+They use boto3, which conditional writes need in any case. `pyarrow.fs` does not pin a read to an
+ETag, publishes an upload that failed halfway, and takes a missing bucket for a missing file.
+"""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from botocore.exceptions import ClientError
-
-from repsnet.storage.s3_client import MISSING, code, request
-
+_MISSING = {"404", "NoSuchKey", "NotFound"}
 _LOST_RACE = {"PreconditionFailed", "NoSuchKey"}
-_PAGE = 1000  # the most that S3 lists, or deletes, at once
+_NO_BATCH_DELETE = {400, 405, 501}  # some stores lack the call, or the checksum that boto sends
+_PAGE = 1000  # the most keys that S3 lists, or deletes, at once
 
 
-class Listed(NamedTuple):
+class ObjectInfo(NamedTuple):
     size: int
-    tag: str  # changes when the file does
+    etag: str
+
+
+def _request(uri: str, operation: Callable[[Any], Any], ignore: Container[str | int] = ()) -> Any:
+    from repsnet.storage import s3_client  # boto3 is slow to import, and most users never need it
+
+    return s3_client.request(uri, operation, ignore)
 
 
 def _location(uri: str) -> dict[str, str]:
@@ -23,62 +31,45 @@ def _location(uri: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def exists(uri: str) -> bool:
-    def head(client: Any) -> bool:
-        try:
-            client.head_object(**_location(uri))
-        except ClientError as error:
-            if code(error) in MISSING:
-                return False
-            raise
-        return True
+def _call(method: str, uri: str, ignore: Container[str | int] = (), **options: object) -> Any:
+    """The reply of a boto3 method on one object, or None after an error that is in `ignore`."""
 
-    return bool(_location(uri)["Key"]) and request(uri, head)
+    def send(client: Any) -> Any:
+        reply = getattr(client, method)(**_location(uri), **options)
+        if method == "get_object":  # read here, so that a reply that breaks off is retried
+            reply["Body"] = reply["Body"].read()
+        return reply
+
+    return _request(uri, send, ignore)
+
+
+def exists(uri: str) -> bool:
+    return bool(_location(uri)["Key"] and _call("head_object", uri, _MISSING))
+
+
+def stat(uri: str) -> ObjectInfo:
+    reply = _call("head_object", uri)
+    return ObjectInfo(reply["ContentLength"], reply["ETag"])
 
 
 def read_tagged(uri: str) -> tuple[bytes, str] | None:
-    def get(client: Any) -> tuple[bytes, str] | None:
-        try:
-            reply = client.get_object(**_location(uri))
-        except ClientError as error:
-            if code(error) in MISSING:
-                return None
-            raise
-        return reply["Body"].read(), reply["ETag"]
-
-    return request(uri, get) if _location(uri)["Key"] else None
+    reply = _location(uri)["Key"] and _call("get_object", uri, _MISSING)
+    return (reply["Body"], reply["ETag"]) if reply else None
 
 
 def read_range(uri: str, offset: int, size: int) -> bytes:
-    def get(client: Any) -> bytes:
-        try:
-            reply = client.get_object(**_location(uri), Range=f"bytes={offset}-{offset + size - 1}")
-        except ClientError as error:
-            if code(error) == "InvalidRange":
-                return b""
-            raise
-        return bytes(reply["Body"].read())
-
-    return request(uri, get) if size > 0 else b""
+    span = f"bytes={offset}-{offset + size - 1}"
+    reply = size > 0 and _call("get_object", uri, {"InvalidRange"}, Range=span)
+    return bytes(reply["Body"]) if reply else b""
 
 
 def write(uri: str, data: bytes) -> None:
-    request(uri, lambda client: client.put_object(**_location(uri), Body=data))
+    _call("put_object", uri, Body=data)
 
 
-def write_if(uri: str, data: bytes, tag: str | None) -> bool:
-    condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
-
-    def put(client: Any) -> bool:
-        try:
-            client.put_object(**_location(uri), Body=data, **condition)
-        except ClientError as error:
-            if code(error) in _LOST_RACE:
-                return False
-            raise
-        return True
-
-    if request(uri, put):
+def write_if(uri: str, data: bytes, etag: str | None) -> bool:
+    condition = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
+    if _call("put_object", uri, _LOST_RACE, Body=data, **condition):
         return True
     # A retry after a lost reply is refused because of our own first attempt.
     current = read_tagged(uri)
@@ -86,100 +77,90 @@ def write_if(uri: str, data: bytes, tag: str | None) -> bool:
 
 
 def upload(path: Path, uri: str) -> None:
-    request(uri, lambda client: client.upload_file(Filename=str(path), **_location(uri)))
+    _call("upload_file", uri, Filename=str(path))
 
 
 def download(uri: str, path: Path) -> None:
-    request(uri, lambda client: client.download_file(Filename=str(path), **_location(uri)))
+    _call("download_file", uri, Filename=str(path))
 
 
 def copy(source: str, uri: str) -> None:
-    """Within the store: no byte passes through this machine."""
-    request(source, lambda client: client.copy(_location(source), **_location(uri)))
+    """A server-side copy: no byte passes through this machine."""
+    _request(source, lambda client: client.copy(_location(source), **_location(uri)))
 
 
-def _pages(uri: str, **options: str | int) -> Iterator[tuple[str, Any]]:
-    """The folder's prefix with each page of its listing. A failure repeats only its own page."""
+def _prefix(uri: str) -> dict[str, str]:
     location = _location(uri.rstrip("/") + "/")
-    query = {"Bucket": location["Bucket"], "Prefix": location["Key"], **options}
+    return {"Bucket": location["Bucket"], "Prefix": location["Key"]}
+
+
+def _pages(uri: str, **options: str | int) -> Iterator[Any]:
+    """The pages of a folder's listing. Unlike boto's paginator, a failure repeats one page."""
+    query = {**_prefix(uri), **options}
     while True:
-        page = request(uri, lambda client: client.list_objects_v2(**query))
-        yield location["Key"], page
+        page = _request(uri, lambda client: client.list_objects_v2(**query))
+        yield page
         if not page.get("IsTruncated"):
             return
         query["ContinuationToken"] = page["NextContinuationToken"]
 
 
-def walk(uri: str, page_size: int = _PAGE) -> Iterator[tuple[str, Listed]]:
+def walk(uri: str, page_size: int = _PAGE) -> Iterator[tuple[str, ObjectInfo]]:
     """Every file below a folder, by relative name."""
-    for prefix, page in _pages(uri, MaxKeys=page_size):
+    prefix = _prefix(uri)["Prefix"]
+    for page in _pages(uri, MaxKeys=page_size):
         for item in page.get("Contents", ()):
             if not item["Key"].endswith("/"):
-                yield item["Key"].removeprefix(prefix), Listed(item["Size"], item["ETag"])
+                yield item["Key"].removeprefix(prefix), ObjectInfo(item["Size"], item["ETag"])
 
 
 def folders(uri: str) -> list[str]:
     return [
-        item["Prefix"].removeprefix(prefix).removesuffix("/")
-        for prefix, page in _pages(uri, Delimiter="/")
+        item["Prefix"].removeprefix(_prefix(uri)["Prefix"]).removesuffix("/")
+        for page in _pages(uri, Delimiter="/")
         for item in page.get("CommonPrefixes", ())
     ]
 
 
 def remove(uri: str) -> None:
-    request(uri, lambda client: client.delete_object(**_location(uri)))
+    _call("delete_object", uri)
 
 
 def remove_tree(uri: str) -> None:
+    for page in _pages(uri, MaxKeys=_PAGE):
+        if objects := [{"Key": item["Key"]} for item in page.get("Contents", ())]:
+            _remove_batch(uri, objects)
+
+
+def _remove_batch(uri: str, objects: list[dict[str, str]]) -> None:
     bucket = _location(uri)["Bucket"]
-    for _, page in _pages(uri, MaxKeys=_PAGE):
-        if keys := [item["Key"] for item in page.get("Contents", ())]:
-            for key in _remove_batch(uri, keys):  # singly they go, or fail with a reason
-                remove(f"s3://{bucket}/{key}")
-
-
-def _remove_batch(uri: str, keys: Sequence[str]) -> Sequence[str]:
-    """Returns the keys that are still there."""
-
-    def delete(client: Any) -> Sequence[str]:
-        batch = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
-        try:
-            reply = client.delete_objects(Bucket=_location(uri)["Bucket"], Delete=batch)
-        except ClientError as error:
-            # Some stores lack the call, or the checksum that boto sends with it.
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 405, 501):
-                return keys
-            raise
-        return [item["Key"] for item in reply.get("Errors", ())]
-
-    return request(uri, delete)
+    query = {"Bucket": bucket, "Delete": {"Objects": objects, "Quiet": True}}
+    reply = _request(uri, lambda client: client.delete_objects(**query), _NO_BATCH_DELETE)
+    for item in objects if reply is None else reply.get("Errors", ()):
+        remove(f"s3://{bucket}/{item['Key']}")  # singly it goes, or fails with a reason
 
 
 def remove_old_versions(uri: str) -> None:
-    """A bucket with versioning keeps the bytes of every replaced or removed file. Remove those."""
-    location = _location(uri.rstrip("/") + "/")
+    """Delete the replaced and removed files that a bucket with versioning still keeps."""
 
     def purge(client: Any) -> None:
-        pages = client.get_paginator("list_object_versions").paginate(
-            Bucket=location["Bucket"], Prefix=location["Key"]
-        )
+        prefix = _prefix(uri)
+        pages = client.get_paginator("list_object_versions").paginate(**prefix)
         for old in [one for page in pages for one in page.get("Versions", ())]:
             if not old["IsLatest"]:
                 client.delete_object(
-                    Bucket=location["Bucket"], Key=old["Key"], VersionId=old["VersionId"]
+                    Bucket=prefix["Bucket"], Key=old["Key"], VersionId=old["VersionId"]
                 )
 
-    request(uri, purge)
+    _request(uri, purge)
 
 
 class RangedReader(io.RawIOBase):
-    """A seekable view of an object that fetches only the bytes that are read."""
+    """A seekable object that is fetched by ranges, each pinned to the ETag that it opened with."""
 
     def __init__(self, uri: str) -> None:
         self._uri, self._position = uri, 0
-        head = request(uri, lambda client: client.head_object(**_location(uri)))
-        self._size: int = head["ContentLength"]
-        self._tag: str = head["ETag"]
+        self._size, self._etag = stat(uri)
 
     def readable(self) -> bool:
         return True
@@ -206,10 +187,7 @@ class RangedReader(io.RawIOBase):
         end = min(self._size, self._position + count)
         if end <= self._position:
             return b""
-        query = _location(self._uri) | {
-            "Range": f"bytes={self._position}-{end - 1}",
-            "IfMatch": self._tag,
-        }
-        data: bytes = request(self._uri, lambda client: client.get_object(**query)["Body"].read())
+        span = f"bytes={self._position}-{end - 1}"
+        data: bytes = _call("get_object", self._uri, Range=span, IfMatch=self._etag)["Body"]
         self._position += len(data)
         return data

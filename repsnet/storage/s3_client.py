@@ -1,4 +1,4 @@
-"""Requests to S3: one client a process, retries through an outage, and errors with a remedy.
+"""The S3 client: one for each process, with retries through an outage and errors with a remedy.
 
 The library's and the server's own words can quote a signed header or an endpoint's password, so
 no message here repeats them and no error here has them as its cause.
@@ -10,7 +10,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -24,14 +24,13 @@ from urllib3.exceptions import HTTPError
 
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import warn
-from repsnet.storage import patience
+from repsnet.storage import retry
 
 T = TypeVar("T")
 
-MISSING = {"404", "NoSuchKey", "NotFound"}
-_BUSY = {"SlowDown", "RequestTimeout", "IncompleteBody", "ConditionalRequestConflict"}
-_BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
-_BROKEN_LINE = (
+_TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "IncompleteBody", "ConditionalRequestConflict"}
+_BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
+_BROKEN_CONNECTION = (
     boto.ConnectionError,
     boto.ConnectionClosedError,
     boto.ReadTimeoutError,
@@ -43,7 +42,7 @@ _BROKEN_LINE = (
 )
 _CONNECTIONS = 48  # 16 readers, and transfers that bring threads of their own
 _READ_SECONDS = 30
-_LONGEST_PAUSE = 4.0
+_MAX_BACKOFF = 4.0
 _QUIET_SECONDS = 5.0  # a shorter outage is not worth a warning
 _WARNING_SECONDS = 60.0  # between two, however many threads are waiting
 
@@ -60,19 +59,21 @@ class _Connection:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
-_opening = threading.Lock()
+_client_lock = threading.Lock()
 os.register_at_fork(
-    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+    before=_client_lock.acquire,
+    after_in_parent=_client_lock.release,
+    after_in_child=_client_lock.release,
 )
 
 
 def _connection(uri: str) -> _Connection:
     settings = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_")))
     try:
-        with _opening:
+        with _client_lock:
             return _open(os.getpid(), settings)
     except boto.BotoCoreError as error:
-        raise _mistake(uri, "S3", error) from None
+        raise _permanent_error(uri, "S3", error) from None
     except ValueError:
         raise RepsNetError(
             f"{uri}: AWS_ENDPOINT_URL is not a URL. Write it as https://host:port."
@@ -81,7 +82,7 @@ def _connection(uri: str) -> _Connection:
 
 @lru_cache(maxsize=8)
 def _open(pid: int, settings: tuple[tuple[str, str], ...]) -> _Connection:
-    """The arguments are only the cache's key: a client suits one process and one account."""
+    """A cached client. The arguments are only its key, so that a fork gets one of its own."""
     config = Config(
         connect_timeout=5,
         read_timeout=_READ_SECONDS,
@@ -93,14 +94,21 @@ def _open(pid: int, settings: tuple[tuple[str, str], ...]) -> _Connection:
     return _Connection(boto3.session.Session(region_name=region).client("s3", config=config))
 
 
-def code(error: boto.ClientError) -> str:
+def _code(error: boto.ClientError) -> str:
     return re.sub(r"\W", "", str(error.response.get("Error", {}).get("Code", "")))[:60]
 
 
-def request(uri: str, operation: Callable[[Any], T]) -> T:
-    """Call `operation` with a client until the store answers. It must be safe to repeat."""
+def _status(error: boto.ClientError) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+def request(uri: str, operation: Callable[[Any], T], ignore: Container[str | int] = ()) -> T | None:
+    """Call an idempotent `operation` with a client, and retry with backoff until the store answers.
+
+    An error whose S3 code or HTTP status is in `ignore` gives None.
+    """
     connection = _connection(uri)
-    waited, pause = 0.0, 0.25
+    waited, backoff = 0.0, 0.25
     while True:
         start = time.monotonic()
         try:
@@ -111,12 +119,17 @@ def request(uri: str, operation: Callable[[Any], T]) -> T:
         else:
             connection.reached = True
             return result
-        symptom = _symptom(failure)
+        if isinstance(failure, boto.ClientError) and (
+            _code(failure) in ignore or _status(failure) in ignore
+        ):
+            connection.reached = True
+            return None
+        symptom = _transient_symptom(failure)
         if symptom is None:
-            raise _mistake(uri, connection.server, failure)
+            raise _permanent_error(uri, connection.server, failure)
         # A long transfer that broke was working for most of its time.
         waited += min(time.monotonic() - start, _READ_SECONDS)
-        limit = patience.seconds(reached=connection.reached)
+        limit = retry.seconds(reached=connection.reached)
         if waited >= limit:
             remedy = (
                 "Run the job again when the store is back"
@@ -130,43 +143,45 @@ def request(uri: str, operation: Callable[[Any], T]) -> T:
             connection.warned = time.monotonic()
             warn(f"{connection.server} {symptom}; trying again for up to {limit:.0f} s")
         # Not the global generator, which belongs to a run's seed.
-        nap = min(pause * random.SystemRandom().uniform(0.5, 1), limit - waited)
-        time.sleep(nap)
-        waited, pause = waited + nap, min(2 * pause, _LONGEST_PAUSE)
+        delay = min(backoff * random.SystemRandom().uniform(0.5, 1), limit - waited)
+        time.sleep(delay)
+        waited, backoff = waited + delay, min(2 * backoff, _MAX_BACKOFF)
 
 
-def _symptom(error: Exception) -> str | None:
-    """What is wrong, if it may pass by itself."""
+def _transient_symptom(error: Exception) -> str | None:
+    """A description of an error that is worth retrying, or None for a permanent one."""
     if isinstance(error, boto.ClientError):
         if _is_full(error):
             return None
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        passing = code(error) in _BUSY or status in (408, 429, 500, 502, 503, 504)
-        return f"answers {code(error) or status}" if passing else None
+        status = _status(error)
+        transient = _code(error) in _TRANSIENT_CODES or status in (408, 429, 500, 502, 503, 504)
+        return f"answers {_code(error) or status}" if transient else None
     if isinstance(error, boto.SSLError) and _is_bad_tls(error):
         return None
     if isinstance(error, boto.ConnectionError | boto.ReadTimeoutError):
         return "does not answer"
-    return "breaks off its replies" if isinstance(error, _BROKEN_LINE) else None
+    return "breaks off its replies" if isinstance(error, _BROKEN_CONNECTION) else None
 
 
 def _is_full(error: boto.ClientError) -> bool:
-    """MinIO calls it an internal error if its disk fills in the middle of an upload."""
-    said = f"{code(error)} {error.response.get('Error', {}).get('Message', '')}"
-    return bool(re.search(r"^\w*(StorageFull|Quota|InsufficientStorage)|^507 |no space left", said))
+    """Whether the store is out of space. MinIO may report that as an internal error."""
+    reply = f"{_code(error)} {error.response.get('Error', {}).get('Message', '')}"
+    return bool(
+        re.search(r"^\w*(StorageFull|Quota|InsufficientStorage)|^507 |no space left", reply)
+    )
 
 
 def _is_bad_tls(error: Exception) -> bool:
-    """As against a handshake that was cut short."""
+    """Whether TLS is misconfigured, as against a handshake that was cut short."""
     signs = "CERTIFICATE|WRONG_VERSION|RECORD_LAYER|PEM lib|No such file"
     return re.search(signs, str(error), re.IGNORECASE) is not None
 
 
-def _mistake(uri: str, server: str, error: Exception) -> RepsNetError:
+def _permanent_error(uri: str, server: str, error: Exception) -> RepsNetError:
     if isinstance(error, boto.ClientError) and _is_full(error):
         problem = f"no space is left on {server}. Free some, and run the job again"
     elif isinstance(error, boto.ClientError):
-        problem = _refusal(server, code(error))
+        problem = _explain_refusal(server, _code(error))
     elif isinstance(error, boto.NoCredentialsError | boto.PartialCredentialsError):
         problem = (
             "no AWS credentials found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
@@ -189,12 +204,12 @@ def _mistake(uri: str, server: str, error: Exception) -> RepsNetError:
     return RepsNetError(f"{uri}: {problem}.")
 
 
-def _refusal(server: str, reason: str) -> str:
+def _explain_refusal(server: str, reason: str) -> str:
     if reason == "NoSuchBucket":
         return "no such bucket. Create it, or check its name"
-    if reason in MISSING:
+    if reason in ("404", "NoSuchKey", "NotFound"):
         return "no such file. Check the path"
-    if reason in _BAD_KEYS:
+    if reason in _BAD_CREDENTIALS:
         return f"{server} rejects the credentials ({reason}). Check the keys or the profile"
     if reason in ("403", "AccessDenied"):
         return f"{server} denies access. Check the credentials and the bucket's policy"

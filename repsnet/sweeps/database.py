@@ -20,7 +20,7 @@ from repsnet.progress import say, warn
 
 VARIABLE = "REPSNET_STUDY_STORAGE"
 
-_FAULTS = (SQLAlchemyError, StorageInternalError)
+_DATABASE_ERRORS = (SQLAlchemyError, StorageInternalError)
 _SECONDS_BETWEEN_TRIES = 30
 
 
@@ -40,7 +40,7 @@ def name_metric(study: optuna.Study, names: list[str]) -> None:
 
 
 def open_sqlite(path: Path) -> RDBStorage:
-    """No connection is kept, so the file can be read or replaced between two queries."""
+    """Optuna storage that keeps no connection, so the file can be replaced between queries."""
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, check_same_thread=False)
@@ -50,18 +50,17 @@ def open_sqlite(path: Path) -> RDBStorage:
     return RDBStorage("sqlite://", {"creator": connect, "poolclass": sqlalchemy.NullPool})
 
 
-def is_sound(path: Path) -> bool:
+def is_valid_study(path: Path) -> bool:
     try:
         with closing(sqlite3.connect(path)) as connection:
             has_study = connection.execute("SELECT 1 FROM studies").fetchone()
-            return bool(has_study) and connection.execute("PRAGMA quick_check").fetchone() == (
-                "ok",
-            )
+            [verdict] = connection.execute("PRAGMA quick_check").fetchone()
+            return bool(has_study) and verdict == "ok"
     except sqlite3.DatabaseError:
         return False
 
 
-class Server:
+class PostgresStorage:
     """A PostgreSQL database. Its password is kept out of every message and every URL."""
 
     def __init__(self, text: str) -> None:
@@ -93,7 +92,7 @@ class Server:
             raise RepsNetError(
                 "PostgreSQL needs its driver. Install it with: pip install 'repsnet[postgres]'"
             ) from None
-        except (*_FAULTS, RuntimeError) as error:
+        except (*_DATABASE_ERRORS, RuntimeError) as error:
             raise RepsNetError(
                 f"cannot use {self.name}: {self.cause(error)}. Check --storage or {VARIABLE}."
             ) from None
@@ -105,20 +104,20 @@ class Server:
         return " ".join(text.rpartition("failed: ")[2].split())[:200].rstrip(".")
 
 
-def chosen_server(storage: str | None) -> Server | None:
-    """The one that `--storage` names, or else the environment."""
+def chosen_postgres(storage: str | None) -> PostgresStorage | None:
+    """The database that `--storage` names, or else the environment."""
     text = storage or os.environ.get(VARIABLE)
-    server = Server(text) if text else None
-    if storage and server and server.has_password:
+    postgres = PostgresStorage(text) if text else None
+    if storage and postgres and postgres.has_password:
         warn(f"`ps` and Ray's list of jobs show a password in --storage. Set {VARIABLE} instead.")
-    return server
+    return postgres
 
 
-class Mirror:
+class PostgresSync:
     """Keeps a study in PostgreSQL equal to the sweep's own. An outage only delays it."""
 
-    def __init__(self, server: Server) -> None:
-        self._server, self._storage = server, server.open()
+    def __init__(self, postgres: PostgresStorage) -> None:
+        self._postgres, self._storage = postgres, postgres.open()
         self._study: int | None = None
         self._finished = 0  # every trial below this number is there, and will not change
         self._failed_at: float | None = None
@@ -129,16 +128,15 @@ class Mirror:
             return
         try:
             self._copy(study)
-        except (*_FAULTS, KeyError) as error:  # KeyError: someone deleted the study there
+        except (*_DATABASE_ERRORS, KeyError) as error:  # KeyError: someone deleted the study there
             if last or not self._failed_at:
                 then = "Run it again to catch up" if last else "It is tried again as the sweep goes"
-                warn(
-                    f"{self._server.name} is behind the sweep: {self._server.cause(error)}. {then}."
-                )
+                cause = self._postgres.cause(error)
+                warn(f"{self._postgres.name} is behind the sweep: {cause}. {then}.")
             self._study, self._finished, self._failed_at = None, 0, time.monotonic()
         else:
             if self._failed_at:
-                say(f"{self._server.name} has caught up")
+                say(f"{self._postgres.name} has caught up")
             self._failed_at = None
 
     def close(self) -> None:

@@ -1,11 +1,14 @@
-"""What `sweep` and `dashboard` return."""
+"""The results of `sweep` and `dashboard`, and the choice of the best trial."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
 
 from repsnet.evaluation.results import Control
-from repsnet.metrics.bootstrap import Interval
+from repsnet.metrics.statistic import Interval
 from repsnet.sweeps.space import Point
 from repsnet.text.formatting import Formatting
 
@@ -69,9 +72,44 @@ class SweepResult(BaseModel):
     best: Best | None = None
     seconds: float = 0
     report: str | None = None
+    recommendation: str = ""
     verdicts: list[str] = []
     warnings: list[str] = []
 
 
 class Dashboard(BaseModel):
     url: str
+
+
+def best_of(trials: Sequence[TrialRecord], seeds: int) -> Best | None:
+    """The best trial on validation data. Choices with fewer seeds, often lucky, rank lower."""
+    arms = [done for arm in _arms(trials) if (done := _complete(arm))]
+    if not arms:
+        return None
+    arm = max(arms, key=lambda done: (min(len(done), seeds), fmean(map(_value, done))))
+    trial = max(arm, key=_value)
+    return Best(
+        number=trial.number,
+        choices=trial.choices,
+        seed=trial.seed,
+        value=_value(trial),
+        mean=fmean(map(_value, arm)),
+        seeds=len(arm),
+    )
+
+
+def _arms(trials: Sequence[TrialRecord]) -> list[list[TrialRecord]]:
+    arms = defaultdict(list)
+    for trial in trials:
+        if not trial.retried:
+            arms[tuple(trial.choices.items())].append(trial)
+    return list(arms.values())
+
+
+def _complete(arm: Sequence[TrialRecord]) -> list[TrialRecord]:
+    return [trial for trial in arm if trial.state == "complete"]
+
+
+def _value(trial: TrialRecord) -> float:
+    assert trial.value is not None
+    return trial.value

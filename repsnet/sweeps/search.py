@@ -1,14 +1,14 @@
 """The Optuna study of a sweep: it proposes trials, prunes them and remembers them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from repsnet.errors import RepsNetError
+from repsnet.sweeps.config import SweepConfig
 from repsnet.sweeps.database import name_metric
-from repsnet.sweeps.plan import Plan
 from repsnet.sweeps.results import TrialRecord
 from repsnet.sweeps.space import Choice, Point, Value
 
@@ -20,14 +20,17 @@ _STATES = {
 }
 
 
-class Search:
-    """All of its state is in the storage, so a new one goes on where a killed one stopped."""
+class OptunaSearch:
+    """Optuna's ask-and-tell loop. Its state is all in the storage, so it survives a kill."""
 
-    def __init__(self, plan: Plan, storage: BaseStorage, name: str, metric: str) -> None:
-        self._plan, self._options, self._storage = plan, plan.options, storage
-        self._first_seed = plan.seeds[0]
+    def __init__(self, config: SweepConfig, storage: BaseStorage, name: str, metric: str) -> None:
+        self._config, self._options, self._storage = config, config.options, storage
+        self._first_seed, self._metric = config.seeds[0], metric
+        self._open(name)
+
+    def _open(self, name: str) -> None:
         self.study = optuna.create_study(
-            storage=storage,
+            storage=self._storage,
             study_name=name,
             direction="maximize",
             load_if_exists=True,
@@ -36,8 +39,8 @@ class Search:
                 self._options.prune_after, self._options.prune_factor
             ),
         )
-        name_metric(self.study, [metric])
-        self._id = storage.get_study_id_from_name(name)
+        name_metric(self.study, [self._metric])
+        self._id = self._storage.get_study_id_from_name(name)
 
     def trials(self) -> list[TrialRecord]:
         retried = self.study.user_attrs.get("retried", [])
@@ -45,18 +48,18 @@ class Search:
         return [self._record(trial, trial.number in retried) for trial in found]
 
     def has_more(self) -> bool:
-        standing = sum(not trial.retried for trial in self.trials())
-        return self._plan.budget is None or standing < self._plan.budget
+        active = sum(not trial.retried for trial in self.trials())
+        return self._config.budget is None or active < self._config.budget
 
     def retry_failed(self) -> None:
-        """Optuna never reopens a trial, so each failure stays on record and gets a successor."""
+        """Mark failed trials for a retry. Optuna never reopens one, so each gets a successor."""
         failed = [trial.number for trial in self.trials() if trial.state == "failed"]
         self.study.set_user_attr("retried", failed)
 
     def ask(self) -> TrialRecord:
         trials = self.trials()
-        standing = [trial for trial in trials if not trial.retried]
-        point, seed = next(self._owed(trials, standing), (None, None))
+        active = [trial for trial in trials if not trial.retried]
+        point, seed = next(self._pending(trials, active), (None, None))
         if point is not None:
             self.study.enqueue_trial(point)
         # A sampler's random state is not stored, so each trial draws from a seed of its own.
@@ -66,22 +69,24 @@ class Search:
         )
         trial = self.study.ask()
         chosen: Point = {}
-        for choice in self._plan.space:
+        for choice in self._config.space:
             if choice.applies(chosen):
                 chosen[choice.name] = _suggest(trial, choice)
         if seed is None:  # choices that a search draws again are a repeat, so they get a new seed
-            seed = self._first_seed + sum(other.choices == chosen for other in standing)
+            seed = self._first_seed + sum(other.choices == chosen for other in active)
         trial.set_user_attr("seed", seed)
         try:
-            settings = self._plan.settings(chosen)
+            settings = self._config.settings(chosen)
         except RepsNetError as error:  # the ends of the ranges load, and this point does not
             self.fail(trial.number, str(error))
         else:
             epochs = settings.train.epochs + settings.train.scst.epochs
-            self.note(trial.number, formatting=settings.text.formatting, epochs_unpruned=epochs)
+            self.set_attrs(
+                trial.number, formatting=settings.text.formatting, epochs_unpruned=epochs
+            )
         return self.trials()[trial.number]
 
-    def note(self, number: int, **attributes: int | float | str) -> None:
+    def set_attrs(self, number: int, **attributes: int | float | str) -> None:
         key = self._key(number)
         for name, value in attributes.items():
             self._storage.set_trial_user_attr(key, name, value)
@@ -92,7 +97,7 @@ class Search:
         known = trial.user_attrs
         if epoch <= known.get("epochs", 0):
             return False  # a resumed run repeats what came after its checkpoint
-        self.note(number, epochs=epoch, seconds=round(known.get("seconds", 0) + seconds, 3))
+        self.set_attrs(number, epochs=epoch, seconds=round(known.get("seconds", 0) + seconds, 3))
         if value is None:
             return False
         trial.report(value, epoch)
@@ -100,7 +105,7 @@ class Search:
         return self._options.prune and trial.should_prune() and epoch < known["epochs_unpruned"]
 
     def complete(self, number: int, value: float, values: dict[int, float]) -> None:
-        """`values` fills in the epochs that were trained while the sweep was being killed."""
+        """Finish a trial. `values` fills in epochs whose events were lost when the sweep died."""
         key = self._key(number)
         for epoch in values.keys() - self._storage.get_trial(key).intermediate_values.keys():
             self._storage.set_trial_intermediate_value(key, epoch, values[epoch])
@@ -110,26 +115,41 @@ class Search:
         self.study.tell(number, state=TrialState.PRUNED)
 
     def fail(self, number: int, cause: str) -> None:
-        self.note(number, cause=cause)
+        self.set_attrs(number, cause=cause)
         self.study.tell(number, state=TrialState.FAIL)
 
-    def _owed(
-        self, trials: Sequence[TrialRecord], standing: Sequence[TrialRecord]
+    def revalue(self, values: Mapping[int, float]) -> None:
+        """Give completed trials new values. Optuna never changes one, so the study is remade."""
+        name, attributes = self.study.study_name, self.study.user_attrs
+        trials = self.study.get_trials()
+        for trial in trials:
+            if trial.number in values:
+                trial.value = values[trial.number]
+            # The pruner's rungs hold the former score.
+            trial.system_attrs = {k: v for k, v in trial.system_attrs.items() if "rung" not in k}
+        self._storage.delete_study(self._id)
+        self._open(name)
+        self.study.add_trials(trials)
+        for key, value in attributes.items():
+            self.study.set_user_attr(key, value)
+
+    def _pending(
+        self, trials: Sequence[TrialRecord], active: Sequence[TrialRecord]
     ) -> Iterator[tuple[Point, int]]:
         """The trials that need no sampler: retries, a grid's cells, and repeats over seeds."""
         wanted = [(trial.choices, trial.seed) for trial in trials if trial.retried]
         if self._options.search == "grid":
-            wanted += self._plan.cells
+            wanted += self._config.cells
         else:
-            wanted += [(trial.choices, seed) for trial in standing for seed in self._plan.seeds]
-        taken = {(*trial.choices.items(), trial.seed) for trial in standing}
+            wanted += [(trial.choices, seed) for trial in active for seed in self._config.seeds]
+        taken = {(*trial.choices.items(), trial.seed) for trial in active}
         return ((point, seed) for point, seed in wanted if (*point.items(), seed) not in taken)
 
     def _key(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
 
     def _record(self, trial: FrozenTrial, retried: bool) -> TrialRecord:
-        names = (choice.name for choice in self._plan.space if choice.name in trial.params)
+        names = (choice.name for choice in self._config.space if choice.name in trial.params)
         return TrialRecord.model_validate(
             trial.user_attrs
             | {

@@ -1,4 +1,4 @@
-"""The choices of a sweep, and the points that they span."""
+"""A sweep's search space: its choices, and the points that they span."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,13 +8,13 @@ from typing import get_args
 from pydantic import BaseModel
 
 from repsnet.errors import RepsNetError
-from repsnet.settings.load import check_key, flatten
+from repsnet.settings.load import REQUIRED, as_text, check_key, flatten
 from repsnet.settings.schema import Settings
 
 Value = bool | int | float | str | None
 Point = dict[str, Value]  # a value for each choice that applies
 
-BLANK = "???"  # in an option: a value that the user must give
+BASE = "base"  # as a choice, or in an option: the training preset of those trials
 
 _WORDS = ("values", "options", "low", "high", "log", "when")
 _EXPONENT = re.compile(r"\d+(\.\d*)?e[-+]?\d+")  # YAML reads 1e-4 as text
@@ -42,13 +42,6 @@ class Choice:
 
     def settings(self, value: Value) -> Mapping[str, Value]:
         return self.options[str(value)] if self.options else {self.name: value}
-
-
-def as_text(value: Value) -> str:
-    """As it would be written after `key=`."""
-    if value is None:
-        return "null"
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def shown(point: Point) -> dict[str, str]:
@@ -85,20 +78,20 @@ def settings_at(space: Sequence[Choice], point: Point) -> dict[str, Value]:
     return values
 
 
-def blanks(space: Sequence[Choice]) -> dict[str, tuple[Choice, str]]:
+def required_settings(space: Sequence[Choice]) -> dict[str, tuple[Choice, str]]:
     """The settings that an option leaves to the user, each with that choice and option."""
     return {
         key: (choice, option)
         for choice in space
         for option, settings in choice.options.items()
         for key, value in settings.items()
-        if value == BLANK
+        if value == REQUIRED
     }
 
 
-def filled(space: Sequence[Choice], given: Mapping[str, str]) -> tuple[Choice, ...]:
+def fill_required(space: Sequence[Choice], given: Mapping[str, str]) -> tuple[Choice, ...]:
     def fill(settings: Mapping[str, Value]) -> dict[str, Value]:
-        return {k: given.get(k, BLANK) if v == BLANK else v for k, v in settings.items()}
+        return {k: given.get(k, REQUIRED) if v == REQUIRED else v for k, v in settings.items()}
 
     return tuple(
         replace(choice, options={name: fill(one) for name, one in choice.options.items()})
@@ -117,7 +110,7 @@ def entries(tree: Mapping[object, object], prefix: str = "") -> dict[str, object
     return found
 
 
-def narrowed(name: str, entry: object, wanted: object) -> object:
+def narrow_choice(name: str, entry: object, wanted: object) -> object:
     """A choice with the values that the command line gives it. It keeps its condition."""
     if isinstance(wanted, Mapping):
         return wanted
@@ -143,7 +136,7 @@ def parse_space(found: Mapping[str, object]) -> tuple[Choice, ...]:
 
 def scalar(value: object, where: str) -> Value:
     if isinstance(value, list) and all(isinstance(one, str) for one in value):
-        return f"[{','.join(value)}]"
+        return as_text(value)
     if isinstance(value, str) and _EXPONENT.fullmatch(value):
         return float(value)
     if value is None or isinstance(value, bool | int | float | str):
@@ -167,6 +160,8 @@ def _choice(name: str, entry: object, earlier: Mapping[str, Choice]) -> Choice:
     _check_variable(name, where)
     if "values" in entry:
         return Choice(name, _values(entry["values"], where), when=when)
+    if name == BASE:
+        raise RepsNetError(f"{where} cannot be a range. List presets or settings files.")
     low, high, log = scalar(entry["low"], where), scalar(entry["high"], where), entry.get("log")
     whole = not _takes_fractions(name)
     kinds = (int,) if whole else (int, float)
@@ -225,7 +220,8 @@ def _conditions(
 
 
 def _check_variable(key: str, where: str) -> None:
-    check_key(key, f"{where}: ")
+    if key != BASE:
+        check_key(key, f"{where}: ")
     if key in _FIXED:
         raise RepsNetError(f"{where}: {key} cannot vary: {_FIXED[key]}.")
 

@@ -9,26 +9,22 @@ from pydantic import BaseModel
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.evaluate import evaluate
-from repsnet.inference.card import Epoch, open_model
+from repsnet.inference.metadata import Epoch, open_model
 from repsnet.settings.schema import Settings
 from repsnet.storage import files
 from repsnet.storage.artefact import kind_of
-from repsnet.sweeps.news import Completed, Failed, News, Pruned, Scored, Started
+from repsnet.sweeps import events
 
 ERROR = "error.txt"
 
 
-class Job(BaseModel):
+class TrialSpec(BaseModel):
     """All that a trial needs, on whichever node it runs."""
 
     number: int
     settings: Settings
     objective: str  # its name among an epoch's scores
     splits: list[Split]  # to be evaluated. Nothing of them goes back to the search
-
-
-Trainer = Callable[[Settings, Callable[[Epoch], None]], object]
-Scorer = Callable[[Settings, Sequence[Split]], object]
 
 
 class _Pruned(Exception):
@@ -39,50 +35,59 @@ def score(settings: Settings, splits: Sequence[Split]) -> None:
     assert settings.output and settings.data
     for split in splits:
         if not kind_of(folder := files.join(settings.output, split)):
-            evaluate(settings.output, settings.data, split=split, output=folder)
+            evaluate(
+                settings.output, settings.data, split=split, output=folder, gpu=settings.train.gpu
+            )
 
 
-def run_trial(job: Job, tell: Callable[[News], bool], train: Trainer, scorer: Scorer) -> None:
-    """Whatever ends the trial, short of a signal, is told to the sweep."""
-    run = job.settings.output
+def run_trial(
+    spec: TrialSpec,
+    emit: Callable[[events.TrialEvent], bool],
+    train: Callable[..., object],
+    scorer: Callable[[Settings, Sequence[Split]], object],
+) -> None:
+    """Train and evaluate one trial, and emit how it ended, unless a signal ended it."""
+    run = spec.settings.output
     assert run
 
     def on_epoch(epoch: Epoch) -> None:
-        value = epoch.validation.get(job.objective)
-        if not tell(Scored(job.number, epoch.epoch, value, epoch.seconds)):
+        value = epoch.validation.get(spec.objective)
+        if not emit(events.EpochResult(spec.number, epoch.epoch, value, epoch.seconds)):
             raise _Pruned
 
-    if not tell(Started(job.number)):
+    if not emit(events.TrialStarted(spec.number)):
         return
-    ending: News
+    ending: events.TrialEvent
     try:
-        train(job.settings, on_epoch)
-        ending = _completed(job, run)
-        scorer(job.settings, job.splits)
+        train(spec.settings, on_epoch=on_epoch)
+        ending = _completed(spec, run)
+        scorer(spec.settings, spec.splits)
     except _Pruned:
-        ending = Pruned(job.number)
+        ending = events.TrialPruned(spec.number)
     except RepsNetError as error:
-        ending = Failed(job.number, str(error))
+        ending = events.TrialFailed(spec.number, str(error))
     except Exception as error:  # noqa: BLE001 (one trial's crash must not end the others)
         with suppress(RepsNetError):
             files.write_bytes(files.join(run, ERROR), traceback.format_exc().encode())
         last = str(error).strip().rpartition("\n")[2][:300]
-        ending = Failed(job.number, f"{type(error).__name__}: {last} (see the trial's {ERROR})")
-    tell(ending)
+        ending = events.TrialFailed(
+            spec.number, f"{type(error).__name__}: {last} (see the trial's {ERROR})"
+        )
+    emit(ending)
 
 
-def _completed(job: Job, run: str) -> Completed:
-    _, card = open_model(run)
-    if job.objective not in card.validation:
+def _completed(spec: TrialSpec, run: str) -> events.TrialCompleted:
+    _, metadata = open_model(run)
+    if spec.objective not in metadata.validation:
         raise RepsNetError(
-            f"{job.objective} is undefined for this model's validation answers. "
+            f"{spec.objective} is undefined for this model's validation answers. "
             "Choose another sweep.objective."
         )
-    scored = (epoch for epoch in card.history if job.objective in epoch.validation)
-    return Completed(
-        job.number,
-        card.validation[job.objective],
-        {epoch.epoch: epoch.validation[job.objective] for epoch in scored},
-        len(card.history),
-        sum(epoch.seconds for epoch in card.history),
+    scored = (epoch for epoch in metadata.history if spec.objective in epoch.validation)
+    return events.TrialCompleted(
+        spec.number,
+        metadata.validation[spec.objective],
+        {epoch.epoch: epoch.validation[spec.objective] for epoch in scored},
+        len(metadata.history),
+        sum(epoch.seconds for epoch in metadata.history),
     )

@@ -1,4 +1,4 @@
-"""When two short answers, or two questions, count as the same."""
+"""Normalisation of short answers and questions, and exact-match scoring."""
 
 import re
 import unicodedata
@@ -43,25 +43,25 @@ def _tokens(text: str) -> list[str]:
 
 
 def normalise_question(text: str) -> str:
-    """Ignore case, punctuation and spacing."""
+    """A question's canonical form, which ignores case, punctuation and spacing."""
     return " ".join(_tokens(text))
 
 
 @lru_cache(maxsize=4096)
 def normalise_answer(text: str) -> str:
-    """Ignore case, punctuation, spacing and articles, and write number words as digits.
+    """An answer's canonical form: as a question's, without articles, and with digits for numbers.
 
     Whatever changes the meaning stays: decimal points, signs, comparisons, "a" as a name.
     """
     tokens = [_DIGITS.get(token, token) for token in _tokens(text)]
     words = [token for token in tokens if token not in ("the", "an")] or tokens
-    return " ".join(word for at, word in enumerate(words) if not _is_article(words, at))
+    return " ".join(word for i, word in enumerate(words) if not _is_article(words, i))
 
 
-def _is_article(words: list[str], at: int) -> bool:
-    if words[at] != "a" or at + 1 == len(words) or (at and words[at - 1] in _TAKES_A_LETTER):
+def _is_article(words: list[str], i: int) -> bool:
+    if words[i] != "a" or i + 1 == len(words) or (i and words[i - 1] in _TAKES_A_LETTER):
         return False
-    following = words[at + 1]
+    following = words[i + 1]
     return following[0].isalnum() and following not in ("and", "or", "b", "p")
 
 

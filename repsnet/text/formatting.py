@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Literal
 
-from repsnet.text.stop_words import STOP_WORDS
+from repsnet.text.words import STOP_WORDS, split_words
 
 Formatting = Literal["none", "lower", "no-punctuation", "no-stop-words", "stemmed"]
 
@@ -30,7 +30,10 @@ def _stemmer() -> Callable[[str], str]:
 
 
 def format_text(text: str, formatting: Formatting) -> str:
-    """From "no-punctuation" on, meaning is lost: "1.5 cm" becomes "15 cm", then "no" goes."""
+    """Apply a formatting strategy.
+
+    From "no-punctuation" on, meaning is lost: "1.5 cm" becomes "15 cm", then "no" goes.
+    """
     if formatting == "none":
         return text
     if formatting == "lower":
@@ -38,6 +41,6 @@ def format_text(text: str, formatting: Formatting) -> str:
     words = text.lower().translate(_DELETE_PUNCTUATION).split()
     if formatting == "no-punctuation":
         return " ".join(words)
-    parts = [part for word in words for part in _CONTRACTIONS.get(word, word).split()]
+    parts = [part for word in words for part in split_words(_CONTRACTIONS.get(word, word))]
     kept = [word for word in parts if word not in STOP_WORDS]
     return " ".join(kept if formatting == "no-stop-words" else map(_stemmer(), kept))

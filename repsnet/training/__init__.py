@@ -1,1 +1,1 @@
-"""The plain PyTorch loop and what feeds it."""
+"""The PyTorch training loop, what feeds it, and a run's files."""

@@ -1,26 +1,36 @@
-"""A phase of training as it stood after some step, in safetensors and JSON."""
+"""Checkpoints in safetensors and JSON. Under FSDP2 each worker writes its own shard of one.
 
+Any checkpoint resumes on any number of workers, sharded or not.
+"""
+
+import hashlib
 import re
+from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+import torch
 from pydantic import BaseModel
-from safetensors.torch import load, save_file
+from safetensors.torch import load, save, save_file
 from torch import Tensor, nn
+from torch.distributed.tensor import DTensor, distribute_tensor
 
+from repsnet.distributed import DistContext
 from repsnet.errors import DamagedError
-from repsnet.inference.card import Epoch
+from repsnet.inference.metadata import Epoch
 from repsnet.progress import warn
-from repsnet.storage.artefact import kind_of, open_artefact, write_artefact
-from repsnet.storage.files import join, list_files, remove_tree
-from repsnet.training.group import Group
+from repsnet.storage.artefact import kind_of, open_artefact, stage_artefact
+from repsnet.storage.files import join, list_files, remove_tree, write_bytes
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2
+_UNSHARDED_VERSION = 1  # version 2 adds a file for each worker, with its rows of sharded tensors
+_PARTS = ("weights", "best", "optimiser", "prior", "average")
 _KEPT = 2  # the older one stands in if the newer is damaged
 
 Weights = dict[str, Tensor]
 
 
-class State(BaseModel):
+class TrainState(BaseModel):
     """The step is the schedule's place, the place in the data and the random state at once:
     each of those is drawn from the seed and the step's number."""
 
@@ -36,7 +46,7 @@ class State(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    state: State
+    state: TrainState
     best: Weights
     weights: Weights = field(default_factory=dict)
     optimiser: dict[int, Weights] = field(default_factory=dict)
@@ -44,39 +54,67 @@ class Checkpoint:
     average: Weights = field(default_factory=dict)
 
 
-def changing_weights(network: nn.Module) -> Weights:
+def trainable_state_dict(model: nn.Module) -> Weights:
     """A copy of what training changes. Frozen weights come from their backbone again."""
-    stored = network.state_dict().keys()
-    tensors = {name: p for name, p in network.named_parameters() if p.requires_grad} | {
-        name: buffer for name, buffer in network.named_buffers() if name in stored
+    stored = model.state_dict().keys()
+    tensors = {name: p for name, p in model.named_parameters() if p.requires_grad} | {
+        name: buffer for name, buffer in model.named_buffers() if name in stored
     }
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
-def save_checkpoint(folder: str, step: int, checkpoint: Checkpoint) -> None:
+def sharded_like(parameter: Tensor, whole: Tensor) -> Tensor:
+    """This worker's rows of a tensor of the parameter's shape, if the parameter is sharded."""
+    if not isinstance(parameter, DTensor) or whole.shape != parameter.shape:
+        return whole
+    mesh, placements = parameter.device_mesh, parameter.placements
+    return distribute_tensor(whole, mesh, placements, src_data_rank=None)
+
+
+def save_checkpoint(folder: str, step: int, checkpoint: Checkpoint, writers: DistContext) -> None:
+    """All `writers` call this. The main one writes the manifest, once every shard is there."""
     moments = {
-        f"{number}.{name}": tensor.cpu()
+        f"{number}.{name}": tensor
         for number, tensors in checkpoint.optimiser.items()
         for name, tensor in tensors.items()
     }
-    parts = {"weights": checkpoint.weights, "best": checkpoint.best}
-    parts |= {"optimiser": moments, "prior": checkpoint.prior, "average": checkpoint.average}
-    with write_artefact(join(folder, f"step-{step:09d}"), KIND, VERSION, overwrite=True) as files:
-        (files / "state.json").write_text(checkpoint.state.model_dump_json(indent=1), "utf-8")
-        for name, tensors in parts.items():
-            packed = {key: tensor.contiguous() for key, tensor in tensors.items()}
-            save_file(packed, files / f"{name}.safetensors")
+    whole: dict[str, Weights] = {part: {} for part in _PARTS}
+    shard: Weights = {}
+    for part in _PARTS:
+        for key, tensor in (moments if part == "optimiser" else getattr(checkpoint, part)).items():
+            if isinstance(tensor, DTensor):
+                shard[f"{part}/{key}"] = tensor.to_local().cpu().contiguous()
+            elif writers.is_main:
+                whole[part][key] = tensor.cpu().contiguous()
+    uri, version = join(folder, f"step-{step:09d}"), VERSION if shard else _UNSHARDED_VERSION
+    with ExitStack() as stack:
+        staging, shards = None, []
+        if writers.is_main:
+            staging = stack.enter_context(stage_artefact(uri, KIND, version, overwrite=True))
+        if shard:
+            [target] = writers.gather([staging.uri] if staging else [])
+            name, data = f"shard-{writers.rank:05d}.safetensors", save(shard)
+            write_bytes(join(target, name), data)
+            shards = writers.gather([(name, hashlib.sha256(data).hexdigest(), len(data))])
+        if staging is None:
+            return
+        for written in shards:
+            staging.adopt(*written)
+        state = checkpoint.state.model_dump_json(indent=1)
+        (staging.folder / "state.json").write_text(state, "utf-8")
+        for part, tensors in whole.items():
+            save_file(tensors, staging.folder / f"{part}.safetensors")
     for old in _newest_first(folder)[_KEPT:]:
         remove_tree(old)
 
 
-def newest_checkpoint(folder: str, group: Group) -> Checkpoint | None:
-    """The leader picks, so that all workers go on from the same step."""
-    uri, checkpoint = _newest_whole(folder) if group.leads else (None, None)
-    uri = group.gather([uri])[0]
-    if uri and not group.leads:
+def newest_checkpoint(folder: str, dist: DistContext) -> Checkpoint | None:
+    """With whole tensors. The main worker picks it, so that all go on from the same step."""
+    uri, checkpoint = _newest_whole(folder) if dist.is_main else (None, None)
+    uri = dist.gather([uri])[0]
+    if uri and not dist.is_main:
         checkpoint = _load(uri)
-    group.wait()  # all have read it before the leader can prune it
+    dist.barrier()  # all have read it before the main worker can prune it
     return checkpoint
 
 
@@ -100,14 +138,20 @@ def _load(uri: str) -> Checkpoint:
     artefact = open_artefact(uri, KIND, VERSION)
 
     def read(name: str) -> Weights:
-        tensors = load(artefact.read(f"{name}.safetensors"))
-        return {key: tensor.clone() for key, tensor in tensors.items()}  # into aligned memory
+        # Cloned into aligned memory.
+        return {key: tensor.clone() for key, tensor in load(artefact.read(name)).items()}
 
+    parts = {part: read(f"{part}.safetensors") for part in _PARTS}
+    rows: defaultdict[str, list[Tensor]] = defaultdict(list)
+    for shard in artefact.names("shard-"):
+        for key, tensor in read(shard).items():
+            rows[key].append(tensor)
+    for key in list(rows):
+        part, name = key.split("/", 1)
+        parts[part][name] = torch.cat(rows.pop(key))
     optimiser: dict[int, Weights] = {}
-    for key, tensor in read("optimiser").items():
+    for key, tensor in parts.pop("optimiser").items():
         number, name = key.split(".")
         optimiser.setdefault(int(number), {})[name] = tensor
-    state = State.model_validate_json(artefact.read("state.json"))
-    return Checkpoint(
-        state, read("best"), read("weights"), optimiser, read("prior"), read("average")
-    )
+    state = TrainState.model_validate_json(artefact.read("state.json"))
+    return Checkpoint(state, optimiser=optimiser, **parts)

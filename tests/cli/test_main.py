@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import subprocess
@@ -7,33 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
-from repsnet.cli.main import main
 from repsnet.data.phantoms import SIDE_QUESTION, write_phantoms
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    """Runs the real entry point in an empty folder; returns its status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-    Image.linear_gradient("L").resize((40, 30)).save("scan.png")
-
-    def run(*arguments):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def result(cli):
-    def run(*arguments):
-        status, output, messages = cli(*arguments, "--json")
-        assert status == 0, messages
-        return json.loads(output)
-
-    return run
 
 
 def test_help_imports_nothing_heavy():
@@ -43,6 +16,7 @@ def test_help_imports_nothing_heavy():
     assert "typer" in imported
     assert not imported & {"torch", "ray", "numpy", "pyarrow", "boto3", "pydantic", "PIL"}
     assert "evaluate" in run.stdout
+    assert re.search(r"^  findings ", run.stdout, re.MULTILINE)
 
 
 def test_ingest_and_inspect_print_the_same_summary(result, store, tmp_path):
@@ -92,6 +66,7 @@ def test_a_model_is_trained_indexed_and_evaluated(cli, result, phantom_dataset, 
 def test_decoding_settings_reach_the_model(result, debug_run):
     def words(limit):
         limits = [f"--set=decoding.{end}_tokens={limit}" for end in ("min", "max")]
+        limits.append("--set=decoding.check=false")
         reply = result("predict", debug_run, "scan.png", "-q", "Well?", "--kind", "open", *limits)
         return len(reply["answers"][0]["answer"])
 

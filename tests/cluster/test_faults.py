@@ -1,4 +1,4 @@
-"""The table in docs/failures.md. Each fault strikes a two-worker job in its second epoch."""
+"""The table in docs/cluster.md. Each fault strikes a two-worker job in its second epoch."""
 
 import re
 import time

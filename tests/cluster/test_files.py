@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from repsnet.settings.load import load_settings
-from repsnet.sweeps.plan import load_plan
+from repsnet.sweeps.config import load_sweep
 
 from .driving import CHECKOUT
 
@@ -35,4 +35,4 @@ def test_all_that_the_image_copies_is_in_its_context():
 
 def test_the_example_settings_load():
     assert load_settings(str(CHECKOUT / "jobs" / "settings" / "chest.yaml")).train.workers == 2
-    assert load_plan(str(CHECKOUT / "jobs" / "settings" / "sweep.yaml")).options.seeds == 3
+    assert load_sweep(str(CHECKOUT / "jobs" / "settings" / "sweep.yaml")).options.seeds == 3

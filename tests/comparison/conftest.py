@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from repsnet.comparison.study import Trial
-from repsnet.evaluation.constants import CONSTANT, SPECIALISTS
-from repsnet.evaluation.origin import ORIGIN, Origin
-from repsnet.evaluation.rows import KIND, PREDICTIONS, VERSION, Row, to_parquet
-from repsnet.evaluation.score import with_shuffled
+from repsnet.comparison.experiment import Trial
+from repsnet.evaluation.constant_baseline import CONSTANT, SPECIALISTS
+from repsnet.evaluation.controls import with_shuffled
+from repsnet.evaluation.results import ORIGIN, ModelOrigin
+from repsnet.evaluation.rows import KIND, PREDICTIONS, VERSION, EvaluationRow, to_parquet
 from repsnet.storage.artefact import write_artefact
 from repsnet.text.formatting import format_text
 
@@ -29,7 +29,9 @@ def answered(split, skill, luck, kind, formatting, size):
         text = format_text(reference if chance.random() < skill else say(chance), formatting)
         constants = dict.fromkeys((CONSTANT, *SPECIALISTS.values()), say(random.Random(0)))
         rows.append(
-            Row(f"{split}-{number}", text, reference, kind, owner, owner, controls=constants)
+            EvaluationRow(
+                f"{split}-{number}", text, reference, kind, owner, owner, controls=constants
+            )
         )
     return with_shuffled(rows)
 
@@ -42,7 +44,7 @@ def trial(tmp_path):
         for split in fields.pop("splits", ("validation", "test")):
             own = skill[split] if isinstance(skill, dict) else skill
             rows = answered(split, own, name, kind, formatting, size)
-            origin = Origin(
+            origin = ModelOrigin(
                 name="made-up",
                 model=name,
                 trained_on="data",

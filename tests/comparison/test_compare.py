@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from repsnet.comparison.compare import compare_study
+from repsnet.comparison.compare import compare_experiment
+from repsnet.comparison.experiment import Experiment, Trial
 from repsnet.comparison.results import read_comparison
-from repsnet.comparison.study import Study, Trial
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.rows import KIND, PREDICTIONS, VERSION, from_parquet
-from repsnet.metrics.footing import common_scores
+from repsnet.metrics.normalisation import common_scores
 from repsnet.metrics.text import text_scores
 from repsnet.storage import files
 from repsnet.storage.artefact import open_artefact
@@ -21,8 +21,8 @@ from repsnet.text.formatting import format_text
 
 @pytest.fixture
 def compared(tmp_path):
-    return lambda trials, **study: compare_study(
-        Study(**{"title": "Study", **study}, trials=trials), tmp_path / "out", overwrite=True
+    return lambda trials, **fields: compare_experiment(
+        Experiment(**{"title": "Study", **fields}, trials=trials), tmp_path / "out", overwrite=True
     )
 
 
@@ -36,7 +36,7 @@ def sheet(comparison, name):
 
 
 def verdicts(comparison):
-    return {(e.choice, e.metric): [gap.verdict for gap in e.gaps] for e in comparison.effects}
+    return {(e.choice, e.metric): [diff.verdict for diff in e.gaps] for e in comparison.effects}
 
 
 def test_the_choice_that_matters_is_told_from_the_one_that_does_not(trial, compared):
@@ -51,18 +51,18 @@ def test_the_choice_that_matters_is_told_from_the_one_that_does_not(trial, compa
         ("encoder", "accuracy"): ["better"],
         ("decoder", "accuracy"): ["no detectable difference"],
     }
-    [gap] = result.effects[0].gaps
+    [diff] = result.effects[0].gaps
     scores = [system.score("test", "accuracy").value for system in result.systems]
-    assert (gap.first, gap.second, gap.split, gap.matched) == ("strong", "weak", "test", 2)
-    assert gap.value == pytest.approx((sum(scores[2:]) - sum(scores[:2])) / 2)
-    assert gap.interval[0] < 0.4 * 7 / 8 < gap.interval[1]  # a guess is right one time in eight
+    assert (diff.first, diff.second, diff.split, diff.matched) == ("strong", "weak", "test", 2)
+    assert diff.value == pytest.approx((sum(scores[2:]) - sum(scores[:2])) / 2)
+    assert diff.interval[0] < 0.4 * 7 / 8 < diff.interval[1]  # a guess is right one time in eight
     assert "encoder: in test accuracy, strong beats weak by" in result.verdicts[1]
     assert "decoder: no detectable difference" in result.verdicts[2]
     rivals = [system.to_leader.verdict for system in result.systems if system.to_leader]
     assert rivals == ["worse", "worse", "no detectable difference"]
     assert read_comparison(result.output) == result
     tested = [row for row in sheet(result, "tests") if row["family"] == "choices"]
-    assert float(tested[0]["corrected_p_value"]) == pytest.approx(2 * gap.p_value)
+    assert float(tested[0]["corrected_p_value"]) == pytest.approx(2 * diff.p_value)
 
 
 def test_one_seed_never_proves_a_difference(trial, compared):
@@ -77,9 +77,11 @@ def test_a_system_that_guesses_does_not_beat_its_controls(trial, compared):
     assert blind == dict.fromkeys(["constant", "shuffled"], "no detectable difference")
     assert seeing == dict.fromkeys(["constant", "shuffled"], "better")
     assert "Not detectably better than every control: 1 of 2" in result.warnings[0]
+    alone = compared([trial({"eyes": "shut"}, 0, 0)]).recommendation
+    assert alone.startswith("Do not adopt system 1 (shut) on this evidence: in accuracy it is not")
 
 
-def test_each_footing_scores_what_its_label_says(trial, compared):
+def test_each_reference_mode_scores_what_its_label_says(trial, compared):
     trials = [
         trial({"formatting": how}, 0, 0.5, kind="open", formatting=how, size=30)
         for how in ("none", "stemmed")
@@ -89,7 +91,7 @@ def test_each_footing_scores_what_its_label_says(trial, compared):
         rows = rows_of(one.validation)
         texts, written = [row.text for row in rows], [row.reference for row in rows]
         taught = text_scores(texts, [format_text(text, one.formatting) for text in written])
-        for metric, value in common_scores(texts, written).items():
+        for metric, value in common_scores(texts, written, one.formatting).items():
             assert system.score("validation", metric).value == pytest.approx(value)
             assert system.score("validation", metric, "own").value == pytest.approx(taught[metric])
         for control, beside in system.score("validation", "clef_bleu").controls.items():
@@ -104,7 +106,7 @@ def test_each_footing_scores_what_its_label_says(trial, compared):
     )
 
 
-def test_formatting_alone_changes_no_score_on_the_common_footing(trial, compared):
+def test_formatting_alone_changes_no_score_on_normalised_references(trial, compared):
     trials = [
         trial({"formatting": how}, 0, 1, kind="open", formatting=how, size=10)
         for how in ("none", "no-punctuation", "stemmed")
@@ -112,6 +114,7 @@ def test_formatting_alone_changes_no_score_on_the_common_footing(trial, compared
     result = compared(trials)
     assert [system.score("test", "rouge_l").value for system in result.systems] == [1, 1, 1]
     assert verdicts(result)["formatting", "rouge_l"] == ["no detectable difference"] * 3
+    assert any('without "no" and "not": 1 of 3' in warning for warning in result.warnings)
 
 
 def test_similarity_has_candidates_in_rows_and_a_second_seed_on_the_diagonal(trial, compared):
@@ -135,6 +138,7 @@ def test_the_leader_is_chosen_on_validation_data_even_if_test_data_disagrees(tri
     assert (result.leader, agreement.winner, agreement.winner_on_test) == (5, 5, 5)
     assert (agreement.kendall, agreement.spearman) == pytest.approx((-1, -1))
     assert "orders in accuracy oppose" in result.verdicts[-1]
+    assert result.recommendation.startswith("Do not adopt system 5 (m4)")
 
 
 def test_a_conditional_choice_is_compared_only_where_it_applies(trial, compared):
@@ -143,8 +147,8 @@ def test_a_conditional_choice_is_compared_only_where_it_applies(trial, compared)
         [trial(point, 0, skill) for point, skill in zip(points, (0, 0.4, 1), strict=True)]
     )
     off, one, three = (system.score("test", "accuracy").value for system in result.systems)
-    gaps = {effect.choice: effect.gaps[0].value for effect in result.effects}
-    assert gaps == pytest.approx({"prior": (one + three) / 2 - off, "count": three - one})
+    diffs = {effect.choice: effect.gaps[0].value for effect in result.effects}
+    assert diffs == pytest.approx({"prior": (one + three) / 2 - off, "count": three - one})
 
 
 def test_a_search_is_judged_on_validation_data_and_lists_every_trial(trial, compared):
@@ -158,9 +162,9 @@ def test_a_search_is_judged_on_validation_data_and_lists_every_trial(trial, comp
     result = compared(trials, adaptive=True, best=trials[7].name)
     assert verdicts(result) == {("rate", "accuracy"): [], ("width", "accuracy"): []}
     assert (result.leader, result.agreements) == (8, [])
-    gaps = [system.to_leader for system in result.systems[:7]]
-    assert {gap.split for gap in gaps} == {"validation"}
-    least = min(gaps, key=lambda gap: gap.p_value)
+    diffs = [system.to_leader for system in result.systems[:7]]
+    assert {diff.split for diff in diffs} == {"validation"}
+    least = min(diffs, key=lambda diff: diff.p_value)
     assert least.corrected == pytest.approx(min(1, 28 * least.p_value))  # all pairs of eight
     listed = [(row["state"], row["validation"], row["cause"]) for row in sheet(result, "trials")]
     assert listed[8:] == [("pruned", "0.125", ""), ("failed", "", "out of memory")]

@@ -8,8 +8,8 @@ import pytest
 import repsnet
 from repsnet.cli.main import main
 from repsnet.comparison.compare import compare
-from repsnet.comparison.inputs import Source
-from repsnet.comparison.study import Study
+from repsnet.comparison.experiment import Experiment
+from repsnet.comparison.inputs import ComparedSource
 from repsnet.data.dataset import Dataset
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.evaluate import read_evaluation
@@ -84,14 +84,14 @@ def test_tables_with_one_name_are_repeats_and_the_command_prints_the_verdict(cap
 
 def test_two_sweeps_with_the_same_choices_are_not_taken_for_repeats(trial):
     sweeps = {
-        Source(uri, None): Study(
+        ComparedSource(uri, None): Experiment(
             title="grid", trials=[trial({"model": name}, 0, 0.5, size=8) for name in "ab"]
         )
         for uri in ("first", "second")
     }
     result = compare(list(sweeps), sweeps)
     assert [system.seeds for system in result.systems] == [1] * 4
-    pairs = [(gap.first, gap.second, gap.matched) for e in result.effects for gap in e.gaps]
+    pairs = [(diff.first, diff.second, diff.matched) for e in result.effects for diff in e.gaps]
     assert pairs == [("grid (2)", "grid (1)", 2), ("b", "a", 2)]
 
 
@@ -144,8 +144,8 @@ def test_a_real_run_is_evaluated_once_and_agrees_with_evaluate(debug_run, phanto
     ours, theirs = repsnet.compare([run, perfect]).systems
     [folder] = Path(run, "evaluations").glob("test-*")
     evaluation, written = read_evaluation(folder), (folder / "manifest.json").read_bytes()
-    for metric, footing in (("accuracy", "common"), ("clef_bleu", "common"), ("bleu_4", "own")):
-        score = ours.score("test", metric, footing)
+    for metric, mode in (("accuracy", "common"), ("clef_bleu", "common"), ("bleu_4", "own")):
+        score = ours.score("test", metric, mode)
         assert score.value == pytest.approx(evaluation.metrics[metric])
         shuffled = evaluation.controls["shuffled"].metrics[metric]
         assert score.controls["shuffled"].value == pytest.approx(shuffled)

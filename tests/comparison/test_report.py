@@ -1,7 +1,7 @@
 import pytest
 
-from repsnet.comparison.compare import compare_study
-from repsnet.comparison.study import Study, Trial
+from repsnet.comparison.compare import compare_experiment
+from repsnet.comparison.experiment import Experiment, Trial
 
 MARKUP = '"><img src=missing.png><script>document.title="ran"</script>{{ 7 * 7 }}'
 
@@ -14,7 +14,7 @@ def test_a_browser_shows_every_part_and_trial_and_fetches_nothing(trial, tmp_pat
         for seed in range(2)
     ]
     trials.append(Trial(name="broken", choices={}, state="failed", cause=MARKUP))
-    report = compare_study(Study(title=MARKUP, trials=trials), tmp_path / "out").report
+    report = compare_experiment(Experiment(title=MARKUP, trials=trials), tmp_path / "out").report
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(f"file://{report}")
@@ -24,7 +24,7 @@ def test_a_browser_shows_every_part_and_trial_and_fetches_nothing(trial, tmp_pat
         "Ranking by ROUGE-L",
         "The effect of each choice on ROUGE-L",
         *("The systems side by side", "Validation against test: ROUGE-L", "Score against cost"),
-        *("Texts, on the common footing", "Texts, each on its own footing"),
+        *("Edits", "Texts"),
         *("How alike the outputs are", "BLEU-4", "ROUGE-L", "CIDEr"),
         "Trials",
     ]

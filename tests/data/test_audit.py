@@ -1,6 +1,6 @@
 from repsnet.data.audit import summarise
 from repsnet.data.schema import SPLITS, Case, Example, Study, StudyImage
-from repsnet.data.summary import Origin
+from repsnet.data.summary import DatasetOrigin
 
 
 def case(image, split, answer="yes", *, question="Effusion?", patient=None, kind="closed", also=()):
@@ -9,7 +9,7 @@ def case(image, split, answer="yes", *, question="Effusion?", patient=None, kind
 
 
 def audit(*cases):
-    return summarise(cases, Origin())
+    return summarise(cases, DatasetOrigin())
 
 
 SOUND = [case(n, SPLITS[n % 3], ["yes", "no"][n % 2], patient=str(n)) for n in range(120)]
@@ -63,3 +63,11 @@ def test_empty_and_tiny_splits_are_reported():
     empty, tiny = audit(case(1, "train"), case(2, "test")).warnings
     assert "validation split is empty" in empty
     assert "test split has only 1 example" in tiny
+
+
+def test_the_audit_counts_the_studies_and_quotes_nothing(table, ingested):
+    rows = [["1.png", "a", "Told Dr. Roe.", ""], ["2.png", "b", "Clear.", "Fell on 3/14/2021"]]
+    summary = ingested(table("image,study_id,report,context", *rows)).summary
+    assert [(f.kind, f.studies) for f in summary.identifiers] == [("name", ["a"]), ("date", ["b"])]
+    assert any("a name in 1 study, a date in 1 study" in text for text in summary.warnings)
+    assert "Roe" not in summary.model_dump_json()

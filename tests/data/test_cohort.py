@@ -25,6 +25,14 @@ def sides(dataset):
         ("age<1", "011M", "002Y"),
         ("date<2024-02-01", "20240131", "2024-02-01T08:00:00"),
         ("slice<=2.0", "1.250", "2.5"),
+        ("age>=18", "63,25", "17,9"),
+        ("age>17,5", "17.6", "17,4"),
+        ("age=63.5", "63,5", "635"),
+        ("dose>1", "1,200", "0,200"),
+        ("dose>1000", "1.234,5", "999,9"),
+        ("dose>1000", "1 234.5", "-1,234.5"),
+        ("dose>20.0", "1,200", "1.200"),  # the two remedies for an ambiguous mark
+        ("dose>20,0", "1.200", "1,200"),
     ],
 )
 def test_a_condition_compares_text_numbers_ages_and_dates(condition, yes, no):
@@ -39,7 +47,8 @@ def test_a_condition_compares_text_numbers_ages_and_dates(condition, yes, no):
         ("date<2024-02-01", "45300", "not a date"),
         ("date>2024", "20230101", "2024-01-01"),
         ("dose>20", "1.200", "could mark thousands"),
-        ("dose>20", "1,200", "not a number"),
+        ("dose>20", "1,200", "could mark thousands"),
+        ("dose>20", "1,2,3", "not a number"),
     ],
 )
 def test_an_ambiguous_cell_is_not_guessed(condition, cell, message):
@@ -111,6 +120,7 @@ def test_a_split_by_site_replaces_the_sources_and_cuts_validation_from_the_rest(
         ({"where": ["sites=north"]}, 'Did you mean "Site"'),
         ({"where": ["site"]}, "not a condition"),
         ({"where": ["date>last week"]}, "a date such as"),
+        ({"where": ["date>1,200"]}, "a number such as 1200 or 1.2"),
         ({"where": ["site=nroth"]}, "no rows to ingest. 1 left out: outside the cohort"),
         ({"test_where": ["date>2024-01-01"]}, "the split depends on it"),
         ({"test_where": ["view=pa"]}, "cannot depend on the view"),

@@ -1,5 +1,4 @@
 import pickle
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from PIL import Image
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.images import pixel_hash
-from repsnet.data.ingest import IngestOptions, ingest
+from repsnet.data.ingest import ingest
 from repsnet.data.readers.source import Source
 from repsnet.data.schema import SPLITS
 from repsnet.errors import RepsNetError
@@ -44,7 +43,7 @@ def test_the_same_pixels_are_stored_once_whatever_the_file(source, table, ingest
 def test_copies_in_other_parts_and_images_of_bad_rows_are_not_stored(
     source, table, ingested, shades, monkeypatch
 ):
-    monkeypatch.setattr("repsnet.data.intake._PART_FILES", 2)
+    monkeypatch.setattr("repsnet.data.image_ingestor._SHARD_FILES", 2)
     Image.new("RGB", (4, 4), (1, 1, 1)).save(source / "copy.bmp")
     names = "1.png", "2.png", "copy.bmp", "3.png", "4.png", "5.png", "6.png", "7.png"
     rows = ([name, "" if name[0] in "456" else "a"] for name in names)
@@ -56,7 +55,7 @@ def test_copies_in_other_parts_and_images_of_bad_rows_are_not_stored(
 def test_embedded_images_are_read_a_few_at_a_time(source, tmp_path, shades, monkeypatch):
     rows = [{"image": (source / f"{n}.png").read_bytes(), "answer": "a"} for n in range(12)]
     pq.write_table(pa.Table.from_pylist(rows), source / "t.parquet")
-    monkeypatch.setattr("repsnet.data.intake._WAITING_BYTES", 3 * len(rows[0]["image"]))
+    monkeypatch.setattr("repsnet.data.image_ingestor._WAITING_BYTES", 3 * len(rows[0]["image"]))
     waves = []
 
     def run(jobs):
@@ -96,7 +95,7 @@ def test_an_image_on_s3_costs_one_request_for_its_own_bytes(bucket, requests, ta
 
 @pytest.mark.slow
 def test_many_images_on_s3_are_listed_and_not_asked_for_singly(bucket, requests, monkeypatch):
-    monkeypatch.setattr("repsnet.data.readers.lookup._ASKED_SINGLY", 3)
+    monkeypatch.setattr("repsnet.data.readers.source._ASKED_SINGLY", 3)
     for name in ("tables/t.csv", *(f"scans/{n}/a.png" for n in range(8))):
         write_bytes(f"{bucket}/{name}", b"x")
     source = Source(f"{bucket}/tables/t.csv")
@@ -106,18 +105,13 @@ def test_many_images_on_s3_are_listed_and_not_asked_for_singly(bucket, requests,
     assert source.find_image("../scans/8/a.png", "t.csv") is None
 
 
-def test_a_dataset_of_format_1_is_read_but_not_added_to(table, tmp_path, shades):
-    path, old = table("image,answer", ["1.png", "a"], ["2.png", "b"]), tmp_path / "old"
-    ingest(path, tmp_path / "new")
-    with write_artefact(old, "dataset", 1) as folder:
-        shutil.copytree(
-            Dataset(tmp_path / "new").artefact.local_folder(), folder, dirs_exist_ok=True
-        )
-        index = pq.read_table(folder / "image_index.parquet")
-        pq.write_table(index.select(range(5)), folder / "image_index.parquet")
-    assert shades(Dataset(old)) == [[1], [2]]
-    with pytest.raises(RepsNetError, match="how it was split"):
-        ingest(path, old, IngestOptions(append=True))
+def test_a_dataset_of_format_1_is_refused_and_can_be_overwritten(table, tmp_path, shades):
+    with write_artefact(tmp_path / "old", "dataset", 1) as folder:
+        (folder / "summary.json").write_text("{}")
+    with pytest.raises(RepsNetError, match=r"format 1.* --overwrite"):
+        Dataset(tmp_path / "old")
+    ingest(table("image,answer", ["1.png", "a"]), tmp_path / "old", overwrite=True)
+    assert shades(Dataset(tmp_path / "old")) == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +137,7 @@ def test_tags_are_not_stored_and_the_pixels_are_unchanged(
 
 def test_reading_crosses_row_groups_and_files_from_many_threads(table, ingested, monkeypatch):
     monkeypatch.setattr("repsnet.data.dataset._GROUP_ROWS", 7)
-    monkeypatch.setattr("repsnet.data.intake._PART_FILES", 8)
+    monkeypatch.setattr("repsnet.data.image_ingestor._SHARD_FILES", 8)
     rows = [[f"{n}.png", question, n] for question in "abc" for n in range(40)]
     dataset = ingested(table("image,question,answer", *rows))
     cases = list(dataset.cases()) * 3

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from repsnet.data.chest import Lesion, draw_chest
 from repsnet.data.dataset import Dataset
+from repsnet.data.phantom_renderer import Lesion, draw_chest
 from repsnet.data.phantoms import read_report, write_phantoms
 from repsnet.data.schema import SPLITS
 from repsnet.errors import RepsNetError
@@ -10,8 +10,8 @@ from repsnet.errors import RepsNetError
 
 def drawn(*lesion):
     generators = np.random.default_rng(1), np.random.default_rng(2)
-    picture, box = draw_chest(Lesion(*lesion), 112, *generators)
-    return np.asarray(picture).astype(int), box
+    image, box = draw_chest(Lesion(*lesion), 112, *generators)
+    return np.asarray(image).astype(int), box
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -20,8 +20,8 @@ def test_a_lesion_shows_in_its_box_on_the_patients_side_and_large_is_larger(find
     healthy, _ = drawn("none", "none", "none")
     areas = []
     for size in ("small", "large"):
-        picture, (left, top, right, bottom) = drawn(finding, side, size)
-        changed = np.abs(picture - healthy) > 40
+        image, (left, top, right, bottom) = drawn(finding, side, size)
+        changed = np.abs(image - healthy) > 40
         assert (np.nonzero(changed)[1].mean() > 56) == (side == "left")
         assert changed[top:bottom, left:right].sum() > 0.9 * changed.sum()
         areas.append(changed.sum())

@@ -4,23 +4,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.rows import Account, Answered
+from repsnet.data.rows import IngestLog, QAPair
 from repsnet.data.schema import SPLITS, Study, StudyImage
 from repsnet.data.splits import assign_splits
-from repsnet.data.studies import Draft
+from repsnet.data.studies import PendingStudy
 
 
 def draft(name, *splits, images=None, patient=None):
     study = Study(str(name), tuple(StudyImage(str(i)) for i in images or [name]), patient)
     answers = [
-        (Answered(f"Question {n}?", "yes", "closed", f"{name}/{n}"), split)
+        (QAPair(f"Question {n}?", "yes", "closed", f"{name}/{n}"), split)
         for n, split in enumerate(splits or [None])
     ]
-    return Draft(study, answers)
+    return PendingStudy(study, answers)
 
 
 def split(drafts, **options):
-    cases = assign_splits(drafts, IngestOptions(**options), Account())
+    cases = assign_splits(drafts, IngestOptions(**options), IngestLog())
     return {example.id: example.split for case in cases for example in case.examples}
 
 
@@ -77,7 +77,7 @@ def test_validation_is_cut_by_study_although_one_test_image_leaks():
 def test_validation_is_cut_by_question_when_the_test_split_is():
     drafts = [draft(n, "train", "train", "test") for n in range(100)]
     for each in drafts:
-        each.answers.append((Answered("question 0", "no", "closed", f"{each.study.id}/3"), "train"))
+        each.answers.append((QAPair("question 0", "no", "closed", f"{each.study.id}/3"), "train"))
     placed = split(drafts)
     assert any(placed[f"{n}/0"] != placed[f"{n}/1"] for n in range(100))
     assert all(placed[f"{n}/0"] == placed[f"{n}/3"] for n in range(100))

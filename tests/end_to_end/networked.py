@@ -16,7 +16,7 @@ from PIL import Image
 
 import repsnet
 from repsnet.orchestration.cluster import ray_session
-from repsnet.serving.access import is_loopback
+from repsnet.serving.auth import is_loopback
 
 KEY = "a-key-for-the-tests"
 http = httpx.Client(base_url="http://127.0.0.1:8000", trust_env=False, timeout=300)

@@ -6,9 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import repsnet
 from repsnet.data.dataset import Dataset
 from repsnet.errors import RepsNetError
-from repsnet.evaluation.controls import donors
+from repsnet.evaluation.controls import derangement
 from repsnet.evaluation.evaluate import evaluate, read_evaluation
 from repsnet.evaluation.rows import from_parquet
 from repsnet.evaluation.score import score
@@ -40,8 +41,9 @@ def test_every_example_is_scored_once_by_its_kind(evaluation, rows, phantom_data
         assert sum(group.examples for group in evaluation.groups[column]) == len(examples)
 
 
-def test_every_score_has_an_interval_and_four_controls(evaluation):
-    assert list(evaluation.controls) == ["constant", "nearest_question", "retrieval", "shuffled"]
+def test_every_score_has_an_interval_and_five_controls(evaluation):
+    blind = ["constant", "nearest_question"]
+    assert list(evaluation.controls) == [*blind, "retrieval", "shuffled", "composed"]
     assert evaluation.intervals.keys() == evaluation.metrics.keys()
     for control in evaluation.controls.values():
         for name in ("accuracy", "bleu_4", "clef_bleu", "findings_f1_micro"):
@@ -55,7 +57,7 @@ def test_the_shuffled_control_is_the_model_on_another_patients_images(
     dataset, predictor = Dataset(phantom_dataset), Predictor.load(debug_run)
     cases = list(dataset.cases("test"))
     expected = []
-    for case, donor in zip(cases, donors([case.study.owner for case in cases]), strict=True):
+    for case, donor in zip(cases, derangement([case.study.owner for case in cases]), strict=True):
         images = [dataset.image(image.sha256) for image in cases[donor].study.images]
         questions = [example.question for example in case.examples]
         expected += predictor.answer(images, questions, context=case.study.context).answers
@@ -71,7 +73,7 @@ def test_seen_accuracy_keeps_answers_that_reach_the_minimum_count(
     text = predictor.card.settings.text.model_copy(update={"min_answer_count": minimum})
     settings = predictor.card.settings.model_copy(update={"text": text})
     predictor.card = predictor.card.model_copy(update={"settings": settings})
-    monkeypatch.setattr(Predictor, "load", lambda *_: predictor)
+    monkeypatch.setattr(Predictor, "load", lambda *_, **__: predictor)
     result = evaluate(debug_run, phantom_dataset, output=tmp_path)
     closed = [r for r in from_parquet(Path(result.predictions).read_bytes()) if r.kind == "closed"]
     kept = [row for row in closed if counts.get(normalise_answer(row.reference)) == minimum]
@@ -80,11 +82,30 @@ def test_seen_accuracy_keeps_answers_that_reach_the_minimum_count(
     assert result.metrics["accuracy_seen"] == pytest.approx(right / len(kept))
 
 
-def test_score_reads_the_folder_and_agrees(evaluation, rows, tmp_path):
-    references = [{"id": row.id, "text": row.reference, "kind": row.kind} for row in rows]
+def test_evaluate_score_and_compare_give_the_same_scores_and_intervals(evaluation, rows, tmp_path):
+    references = [
+        {
+            "id": r.id,
+            "text": r.reference,
+            "kind": r.kind,
+            "patient_id": r.owner,
+            "study_id": r.study_id,
+        }
+        for r in rows
+    ]
     pq.write_table(pa.Table.from_pylist(references), tmp_path / "references.parquet")
-    scores = score(evaluation.output, tmp_path / "references.parquet").metrics
-    assert scores == pytest.approx({name: evaluation.metrics[name] for name in scores})
+    scores = score(evaluation.output, tmp_path / "references.parquet")
+    comparison = repsnet.compare(evaluation.output, output=tmp_path / "comparison")
+    assert evaluation.vocabulary == scores.vocabulary == comparison.vocabulary == "chest"
+    for name, value in scores.metrics.items():
+        expected = pytest.approx((evaluation.metrics[name], *evaluation.intervals[name]))
+        compared = comparison.system(1).score("test", name)
+        assert (value, *scores.intervals[name]) == expected
+        assert (compared.value, *compared.interval) == expected
+        for control, beside in compared.controls.items():
+            assert beside.interval == pytest.approx(
+                evaluation.controls[control].intervals.get(name)
+            )
 
 
 def test_the_radeval_export_pairs_whole_texts(evaluation, rows):
@@ -113,7 +134,7 @@ def test_scoring_the_training_split_warns_and_cannot_be_pooled_with_the_test_spl
     evaluation, debug_run, phantom_dataset, tmp_path
 ):
     trained_on = evaluate(debug_run, phantom_dataset, split="train", output=tmp_path)
-    assert "was trained on the train split" in trained_on.warnings[0]
+    assert "was trained on the train split" in " ".join(trained_on.warnings[:2])
     assert "was trained on" not in " ".join(evaluation.warnings)
 
 
@@ -121,7 +142,7 @@ def test_a_refitted_model_is_warned_about_on_the_validation_split(phantom_datase
     changes = [f"data={phantom_dataset}", f"output={tmp_path}", "train.refit=true"]
     train_local(load_settings("debug", [*changes, "train.epochs=1"]))
     warnings = evaluate(tmp_path, phantom_dataset, split="validation").warnings
-    assert "was trained on the validation split" in warnings[0]
+    assert "was trained on the validation split" in " ".join(warnings[:2])
 
 
 def test_an_unknown_column_is_refused_with_the_known_ones(debug_run, phantom_dataset):

@@ -1,4 +1,3 @@
-import csv
 import json
 
 import pytest
@@ -15,22 +14,12 @@ REPORTS = [
 ]
 
 
-@pytest.fixture
-def scored(tmp_path):
-    def run(predictions, references, columns=()):
-        for name, extra, rows in (("ours", (), predictions), ("theirs", columns, references)):
-            with (tmp_path / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-                csv.writer(file).writerows([("id", "text", *extra), *rows])
-        return score(tmp_path / "ours.csv", tmp_path / "theirs.csv")
-
-    return run
-
-
-def test_rows_are_matched_by_id_whatever_their_order(scored):
+def test_rows_are_matched_by_id_whatever_their_order(scored, chest):
     drafts = [text.replace("left", "right") for text in REPORTS]
     scores = scored(list(enumerate(drafts))[::-1], enumerate(REPORTS))
     assert scores.examples == 24
-    assert scores.metrics == pytest.approx(text_scores(drafts, REPORTS) | {"accuracy": 0.5})
+    expected = text_scores(drafts, REPORTS, chest) | {"accuracy": 0.5}
+    assert {name: scores.metrics[name] for name in expected} == pytest.approx(expected)
     assert scores.intervals["accuracy"][0] < 0.5 < scores.intervals["accuracy"][1]
     assert scores.controls["shuffled"].differences["findings_f1_micro"].p_value < 0.01
     assert scores.controls["constant"].metrics["clef_bleu"] > 0

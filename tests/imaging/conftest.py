@@ -27,7 +27,7 @@ def dicom():
             "BitsStored": bits,
             "HighBit": bits - 1,
             "PixelRepresentation": int(values.dtype.kind == "i"),
-            "PixelData": values.tobytes(),
+            "FloatPixelData" if values.dtype.kind == "f" else "PixelData": values.tobytes(),
             **({"PlanarConfiguration": 0} if colour else {}),
             **({"NumberOfFrames": frames[0]} if frames else {}),
         }

@@ -45,7 +45,7 @@ def test_lossless_formats_give_back_their_pixels(form, picture):
     assert np.array_equal(pixels(saved(picture, form, lossless=True)), picture)
 
 
-def test_a_grey_picture_saved_as_colour_is_grey():
+def test_a_grey_image_saved_as_colour_is_grey():
     assert np.array_equal(pixels(saved(np.dstack([RAMP] * 3), "PNG")), RAMP)
 
 

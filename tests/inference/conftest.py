@@ -17,3 +17,8 @@ def data(phantom_dataset):
 @pytest.fixture(scope="session")
 def pictures(data):
     return [data.image(case.study.images[0].sha256) for case in data.cases("test")]
+
+
+@pytest.fixture(scope="session")
+def composer(composer_run):
+    return Predictor.load(composer_run)

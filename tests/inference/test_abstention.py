@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from repsnet.evaluation.evaluate import evaluate
-from repsnet.inference.abstention import FINDING, Outcomes, choose
+from repsnet.inference.abstention import choose
 from repsnet.inference.describe import describe
 from repsnet.inference.predictor import Predictor
-from repsnet.settings.schema import Decoding
 from repsnet.text.answers import is_correct
 
 
@@ -24,15 +23,6 @@ def test_the_threshold_keeps_as_much_as_the_target_allows(confidence, right, tar
     chosen = choose(np.array(confidence), np.array(right, bool), target)
     assert chosen.confidence == pytest.approx(threshold)
     assert chosen.accuracy is None or chosen.accuracy >= target
-
-
-def test_easy_absent_findings_do_not_vouch_for_present_ones():
-    chance = np.array([0.01] * 96 + [0.2, 0.2, 0.3, 0.8], np.float32)
-    outcomes = Outcomes(np.full(100, FINDING, np.int8), chance, chance > 0.5)
-    eager = outcomes.thresholds(Decoding(finding_threshold=0.15))
-    assert (eager["finding absent"].coverage, eager["finding present"].coverage) == (1, 0.25)
-    wary = outcomes.thresholds(Decoding(finding_threshold=0.5))
-    assert (wary["finding absent"].examples, wary["finding present"].coverage) == (99, 1)
 
 
 def judged(model, data):

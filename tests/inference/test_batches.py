@@ -9,9 +9,9 @@ from PIL import Image
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
-from repsnet.inference.predictor import Predictor, Query
-from repsnet.model.vision import VisionEncoder
-from repsnet.retrieval.index import Found
+from repsnet.inference.predictor import Predictor, StudyInput
+from repsnet.models.encoders.vision import VisionEncoder
+from repsnet.retrieval.index import SearchResult
 
 
 def assert_equal_but_for_rounding(ours, theirs):
@@ -28,10 +28,12 @@ def assert_equal_but_for_rounding(ours, theirs):
 def mixed(pictures):
     long = "Is there any sign of a small pleural effusion at the base of the left lung?"
     return [
-        Query(pictures[:1], heatmaps=True),
-        Query(pictures[1:5], [SIDE_QUESTION, long], "pain left", heatmaps=True),
-        Query([Image.new("RGB", (300, 20), "red")], ["Why?"], kinds=["closed"]),
-        Query(pictures[5:7], [long, SIDE_QUESTION, "Well?"], "pain right and a cough for a week"),
+        StudyInput(pictures[:1], heatmaps=True),
+        StudyInput(pictures[1:5], [SIDE_QUESTION, long], "pain left", heatmaps=True),
+        StudyInput([Image.new("RGB", (300, 20), "red")], ["Why?"], kinds=["closed"]),
+        StudyInput(
+            pictures[5:7], [long, SIDE_QUESTION, "Well?"], "pain right and a cough for a week"
+        ),
     ]
 
 
@@ -42,7 +44,7 @@ def test_a_batched_reply_equals_the_same_request_alone(request, pictures, run, b
     queries = mixed(pictures)
     if run == "debug_run":
         queries.append(
-            Query(pictures[:3], ["Well?", FINDINGS_QUESTION], None, ["open", None], True)
+            StudyInput(pictures[:3], ["Well?", FINDINGS_QUESTION], None, ["open", None], True)
         )
     # A blind model has cases that tie, so rounding picks which are shown; their similarity holds.
     cases = {"answers": {"__all__": {"evidence": {"__all__": {"answer", "case", "question"}}}}}
@@ -60,9 +62,9 @@ def gone(question, text):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ({"pictures": []}, "image: none"),
-        ({"pictures": [Image.new("L", (0, 4))]}, "no pixels"),
-        ({"pictures": [Image.new("L", (4, 4))] * 17}, "at most 16"),
+        ({"images": []}, "image: none"),
+        ({"images": [Image.new("L", (0, 4))]}, "no pixels"),
+        ({"images": [Image.new("L", (4, 4))] * 17}, "at most 16"),
         ({"questions": ["Why?", "\n"]}, "blank"),
         ({"questions": ["Why \ud83d?"]}, "question: .* not valid Unicode"),
         ({"context": "\udc80"}, "context: .* not valid Unicode"),
@@ -72,7 +74,7 @@ def gone(question, text):
     ],
 )
 def test_a_bad_query_gets_its_error_and_harms_no_other(model, pictures, fault, message):
-    good = Query(pictures[:2])
+    good = StudyInput(pictures[:2])
     first, bad, last = model.answer_all([good, replace(good, **fault), good])
     with pytest.raises(RepsNetError, match=message):
         raise bad
@@ -80,18 +82,19 @@ def test_a_bad_query_gets_its_error_and_harms_no_other(model, pictures, fault, m
     assert_equal_but_for_rounding([first.model_dump(), last.model_dump()], [alone, alone])
 
 
-@pytest.mark.parametrize("beams", [1, 3])
-def test_streamed_pieces_join_to_each_final_answer(debug_run, pictures, beams):
-    model = Predictor.load(debug_run, [f"decoding.beams={beams}", "decoding.min_tokens=20"])
+@pytest.mark.parametrize(("beams", "check"), [(1, False), (3, False), (3, True)])
+def test_streamed_pieces_join_to_each_final_answer(debug_run, pictures, beams, check):
+    overrides = [f"decoding.beams={beams}", "decoding.min_tokens=20", f"decoding.check={check}"]
+    model = Predictor.load(debug_run, overrides)
     pieces = defaultdict(list)
     queries = [
         replace(query, on_text=lambda at, text, own=own: pieces[own, at].append(text))
-        for own, query in enumerate([Query(pictures[:2]), *mixed(pictures)])
+        for own, query in enumerate([StudyInput(pictures[:2]), *mixed(pictures)])
     ]
     for own, reply in enumerate(model.answer_all(queries)):
         for at, answer in enumerate(reply.answers):
             assert "".join(pieces[own, at]) == answer.answer
-    assert len(pieces[0, 3]) > 1  # the report came as it was written
+    assert check or len(pieces[0, 3]) > 1  # the report came as it was written
 
 
 def test_images_are_encoded_once_for_all_questions_and_heatmaps(model, pictures, monkeypatch):
@@ -101,7 +104,7 @@ def test_images_are_encoded_once_for_all_questions_and_heatmaps(model, pictures,
     )
     queries = mixed(pictures)
     model.answer_all(queries)
-    assert encoded == [len(query.pictures) for query in queries]
+    assert encoded == [len(query.images) for query in queries]
 
 
 def test_a_given_searcher_is_asked_once_a_batch_and_its_trouble_is_passed_on(debug_run, pictures):
@@ -110,7 +113,7 @@ def test_a_given_searcher_is_asked_once_a_batch_and_its_trouble_is_passed_on(deb
 
         def search_all(self, queries, scopes, count):
             self.calls += 1
-            return Found([[] for _ in scopes], degraded=True)
+            return SearchResult([[] for _ in scopes], degraded=True)
 
     model = Predictor.load(debug_run, searcher=(searcher := Down()))
     replies = model.answer_all(mixed(pictures))

@@ -1,6 +1,6 @@
 import torch
 
-from repsnet.inference.feature_cache import FeatureCache
+from repsnet.models.feature_cache import FeatureCache
 from repsnet.storage import files
 
 FIRST, SECOND = "a" * 64, "b" * 64

@@ -9,13 +9,13 @@ from repsnet.cli.main import main
 from repsnet.cli.views import view
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.data.schema import FINDINGS_QUESTION
-from repsnet.inference.answering import Answerer, Request
-from repsnet.inference.evidence import add_evidence
-from repsnet.inference.heatmaps import GradCam
+from repsnet.inference.answering import Answerer
+from repsnet.inference.explanations import add_explanations
+from repsnet.inference.inputs import StudyInput
 from repsnet.inference.overlays import overlay
-from repsnet.inference.query import Query
 from repsnet.inference.replies import Answer, Heatmap, Reply, Sentence, Word
-from repsnet.model.vision import Views
+from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.repsnet.grad_cam import GradCam
 
 
 def cells(heatmaps):
@@ -31,15 +31,19 @@ def cells(heatmaps):
     ],
     ids=["tuned CNN", "frozen CvT", "tuned ViT"],
 )
-def test_every_answer_and_sentence_has_a_map_for_each_image(student, pictures, overrides):
-    own = student(
-        *overrides, "decoding.no_repeat_ngram=1", "decoding.min_tokens=4", "decoding.max_tokens=4"
+def test_every_answer_and_sentence_has_a_map_for_each_image(components, pictures, overrides):
+    own = components(
+        *overrides,
+        "decoding.check=false",
+        "decoding.no_repeat_ngram=1",
+        "decoding.min_tokens=4",
+        "decoding.max_tokens=4",
     )
     with torch.no_grad():
-        views = own.features.of_pictures(pictures[:2])
-    answerer = Answerer(own.network, own.features, None, own.network.settings.decoding)
-    [answered] = answerer.answer(views, [Request([SIDE_QUESTION, FINDINGS_QUESTION])])
-    add_evidence(own.network, Query([], heatmaps=True), views, answered)
+        views = own.model.image_features.of_images(pictures[:2])
+    answerer = Answerer(own.model, None, own.model.settings.decoding)
+    [answered] = answerer.answer(views, [StudyInput((), [SIDE_QUESTION, FINDINGS_QUESTION])])
+    add_explanations(own.model, answered, own.model.saliency(views, None, answered.findings))
     closed, text = answered.answers
     assert text.sentences
     for part in (closed, text, *text.sentences):
@@ -50,24 +54,28 @@ def test_every_answer_and_sentence_has_a_map_for_each_image(student, pictures, o
 
 
 @pytest.mark.parametrize("backbone", ["vit", "resnet"])
-def test_a_cell_is_the_answers_sensitivity_to_a_region_that_favours_it(student, pictures, backbone):
-    own = student(f"model.vision.backbone=random:{backbone}", "images.size=32")
-    network, label = own.network, own.network.task.label("left")
-    views, scale = own.features.of_pictures(pictures[:1]), network.standardiser
-    [heatmap] = GradCam(network, views, None, {}).of_closed(SIDE_QUESTION, label)
+def test_a_cell_is_the_answers_sensitivity_to_a_region_that_favours_it(
+    components, pictures, backbone
+):
+    own = components(f"model.vision.backbone=random:{backbone}", "images.size=32")
+    network, label = own.model, own.model.task.label("left")
+    views, scale = own.model.image_features.of_images(pictures[:1]), network.standardiser
+    [heatmap] = GradCam(network, views, None, {}).of_label(SIDE_QUESTION, label)
 
     standard = ((views.tokens[0, 0, 1:] - scale.region_mean) / scale.region_std).requires_grad_()
     regions = views.tokens[0, 0, 1:] + (standard - standard.detach()) * scale.region_std
     first = regions.amax(dim=0) if backbone == "resnet" else views.tokens[0, 0, 0]
     tokens = torch.cat([first[None], regions])[None, None]
-    encoded = network.encode(Views(tokens, views.mask), [None], [[SIDE_QUESTION]])
-    chance = network.opinions(encoded).probabilities(network.classifier.scales)[0, label]
+    encoded = network.encode(ImageTokens(tokens, views.mask), [None], [[SIDE_QUESTION]])
+    chance = network.probabilities(encoded)[0, label]
     [slope] = torch.autograd.grad(chance, standard)
 
     favours = (slope * standard).sum(dim=1) > 0
     expected = (slope.norm(dim=1) * favours).view(4, 4).numpy()
     assert 0 < favours.sum() < 16
-    assert np.array(heatmap.rows) == pytest.approx(expected / expected.max(), abs=2e-3)
+    assert (heatmap / heatmap.max()).view(4, 4).numpy() == pytest.approx(
+        expected / expected.max(), abs=2e-3
+    )
 
 
 def test_maps_follow_their_images_and_change_no_answer(model, pictures):

@@ -5,10 +5,8 @@ from PIL import Image
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
-from repsnet.inference.features import ImageFeatures
 from repsnet.inference.predictor import Predictor
-from repsnet.metrics.labeller import QUESTIONS
-from repsnet.model.vision import VisionEncoder
+from repsnet.models.encoders.vision import VisionEncoder
 from repsnet.training.run import train_local
 
 
@@ -35,7 +33,8 @@ def test_a_cached_batch_equals_its_studies_alone(debug_run, data, beams):
 def test_with_no_question_it_fills_in_its_report(model, pictures):
     reply = model.answer(pictures[0])
     assert [answer.kind for answer in reply.answers] == ["closed"] * 3 + ["open"]
-    assert "synthetic" in reply.warnings[0] and reply.model == model.fingerprint
+    assert any("synthetic" in warning for warning in reply.warnings)
+    assert reply.model == model.fingerprint
     reports = {entry.answer for entry in model.index.entries if entry.kind == "open"}
     evidence = {near.answer for near in reply.answers[-1].evidence}
     assert len(evidence) == 3 and evidence <= reports
@@ -83,24 +82,12 @@ def test_a_16_bit_picture_is_not_read_as_white(model, pictures, tmp_path):
     assert_same(model.answer(deep).answers, model.answer(tmp_path / "deep.png").answers)
 
 
-def test_the_threshold_decides_the_findings_and_they_reach_the_text(debug_settings, pictures):
-    run = train_local(debug_settings("model.findings.derive=true", "train.epochs=1")).run
-    questions = [QUESTIONS["Pleural Effusion"], FINDINGS_QUESTION]
-    eager, wary = (
-        Predictor.load(run, [f"decoding.finding_threshold={at}"]).answer(pictures[0], questions)
-        for at in (0, 1)
-    )
-    assert (eager.answers[0].answer, wary.answers[0].answer) == ("yes", "no")
-    assert eager.answers[0].confidence + wary.answers[0].confidence == pytest.approx(1)
-    assert eager.answers[1].confidence != wary.answers[1].confidence
-
-
 def test_a_blind_or_benchmark_model_says_so(debug_settings, pictures):
     overrides = ("model.blind=true", "text.formatting=stemmed", "train.epochs=1")
     model = Predictor.load(train_local(debug_settings(*overrides)).run)
     first, second = (model.answer(picture) for picture in pictures[:2])
     assert first == second
-    assert "never sees the image" in first.warnings[1] and '"stemmed"' in first.warnings[2]
+    assert all(part in " ".join(first.warnings) for part in ("never sees the image", '"stemmed"'))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +99,7 @@ def test_bad_input_is_named(model, pictures, images, questions, message):
         model.answer(pictures[0] if images is None else images, questions)
 
 
-def test_an_image_is_encoded_once_for_each_backbone(student, data, monkeypatch, tmp_path):
+def test_an_image_is_encoded_once_for_each_backbone(components, data, monkeypatch, tmp_path):
     monkeypatch.setenv("REPSNET_CACHE", str(tmp_path / "cache"))
     encoded, original = [], VisionEncoder.forward
     monkeypatch.setattr(
@@ -120,11 +107,11 @@ def test_an_image_is_encoded_once_for_each_backbone(student, data, monkeypatch, 
     )
     studies = [case.study for case in data.cases("train", "validation")]
     images = len({image.sha256 for study in studies for image in study.images})
-    network = student().network
-    student("train.learning_rate=0.1")
+    network = components().model
+    components("train.learning_rate=0.1")
     assert sum(encoded) == images
     next((tmp_path / "cache").rglob("*.safetensors")).write_bytes(b"damaged")
-    ImageFeatures(network).of_studies(data, studies)
+    network.image_features.of_studies(data, studies)
     assert sum(encoded) == images + 1
-    student("images.size=48")
+    components("images.size=48")
     assert sum(encoded) == 2 * images + 1

@@ -4,10 +4,10 @@ import random
 import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from repsnet.inference.spans import Stream, Text, sentences
-from repsnet.model.blueprint import Blueprint, Inputs
-from repsnet.model.decoding import Written
-from repsnet.model.vocabulary import Vocabulary
+from repsnet.inference.spans import AlignedText, TextStream
+from repsnet.models.decoding import Hypothesis
+from repsnet.models.encoders.spec import BackboneSpec, PreprocessorConfig
+from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
 
 REPORT = "A 1.5 cm nodule (left-sided) on CT at 10:30. It's 5 µm a/s. No effusion!"
 
@@ -30,8 +30,8 @@ def vocabulary(request):
         tokenizer.decoder = decoders.WordPiece()
         trainer = trainers.WordPieceTrainer(vocab_size=10, **options)
     tokenizer.train_from_iterator([REPORT], trainer)
-    blueprint = Blueprint("{}", Inputs(start=0, end=1), tokenizer.to_str())
-    return Vocabulary(blueprint, range(tokenizer.get_vocab_size()), {"ct": "CT"}, cased=True)
+    spec = BackboneSpec("{}", PreprocessorConfig(start=0, end=1), tokenizer.to_str())
+    return TokenVocabulary(spec, range(tokenizer.get_vocab_size()), {"ct": "CT"}, cased=True)
 
 
 def test_no_streamed_piece_is_ever_taken_back(vocabulary):
@@ -39,9 +39,9 @@ def test_no_streamed_piece_is_ever_taken_back(vocabulary):
     texts = [rng.choices(vocabulary.tokens[2:], k=25) for _ in range(300)]
     for tokens in (vocabulary.encode(REPORT), *texts):
         pieces = []
-        stream = Stream(vocabulary, pieces.append)
+        stream = TextStream(pieces.append)
         for count in range(len(tokens) + 1):
-            stream.settled(tokens[:count])
+            stream.extend(TextStream.settled(vocabulary.decode(tokens[:count])))
         stream.extend(vocabulary.decode(tokens))
         assert "".join(pieces) == vocabulary.decode(tokens)
 
@@ -56,23 +56,10 @@ def test_a_words_confidence_is_the_product_of_its_own_tokens(vocabulary, word):
     if not vocabulary.decode(tokens[before : before + 1]):
         before += 1  # a space that is a token of its own
     steps = [math.log(0.5) * (before <= at < own) for at in range(len(tokens))]
-    text = Text.of(Written(tokens, steps), vocabulary)
+    text = AlignedText.of(Hypothesis(tokens, steps), vocabulary.decode)
     doubtful = {text.text[w.start : w.end]: w.confidence for w in text.words() if w.confidence < 1}
     assert doubtful == {word: pytest.approx(0.5 ** (own - before))}
 
 
 def test_an_empty_text_has_no_words(vocabulary):
-    assert Text.of(Written([vocabulary.end], [0.0]), vocabulary).words() == []
-
-
-def test_sentences_end_at_full_stops_but_not_in_numbers_or_lists():
-    expected = [
-        "1. A 1.5 cm nodule vs. scar.",
-        "2. Stable since 2019.",
-        "Clear?",
-        "Heart",
-        "Normal",
-    ]
-    text = " ".join(expected[:4]) + "\n\n" + expected[4] + " "
-    assert [text[start:end] for start, end in sentences(text)] == expected
-    assert sentences(" ") == []
+    assert AlignedText.of(Hypothesis([vocabulary.end], [0.0]), vocabulary.decode).words() == []

@@ -6,13 +6,19 @@ import pytest
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
+from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.inference.templates import load_template, parse_template, shipped_templates
-from repsnet.metrics.labeller import QUESTIONS
 
 
 def test_the_chest_template_asks_exactly_what_a_chest_model_learns():
     asked = {one.question: one.kind for one in shipped_templates()["chest-xray"].questions}
-    assert asked == {FINDINGS_QUESTION: "open"} | dict.fromkeys(QUESTIONS.values(), "closed")
+    core = [one.question for one in load_vocabulary("chest").findings if "core" in one.groups]
+    assert asked == {FINDINGS_QUESTION: "open"} | dict.fromkeys(core, "closed")
+
+
+def test_the_chest_template_is_offered_only_to_a_model_that_learned_it(model, composer):
+    assert list(shipped_templates(composer.card.task)) == ["chest-xray"]
+    assert not shipped_templates(model.card.task)
 
 
 def test_templates_need_no_pytorch():

@@ -10,11 +10,14 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from repsnet.findings.labeller import labeller_for
+from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.metrics.bleu import clef_bleu, clef_tokens
 from repsnet.metrics.cider import Cider
+from repsnet.metrics.corpus import tokenise
 from repsnet.metrics.text import text_scores
-from repsnet.metrics.tokens import tokenise
 
+CHEST = labeller_for(load_vocabulary("chest"))
 texts = st.lists(st.sampled_from(["no", "left", "lung", "is", "."]), max_size=14).map(" ".join)
 corpora = st.lists(st.tuples(texts, texts.filter(bool)), min_size=2, max_size=6)
 
@@ -85,7 +88,7 @@ def test_scoring_all_rows_at_once_is_scoring_them_one_by_one(corpus):
 
 
 def test_findings_f1_sees_the_denial_that_clef_bleu_drops():
-    scores = text_scores(["No pleural effusions."], ["Pleural effusion"])
+    scores = text_scores(["No pleural effusions."], ["Pleural effusion"], CHEST)
     assert (scores["clef_bleu"], scores["findings_f1_micro"]) == (1, 0)
 
 
@@ -94,10 +97,10 @@ def test_tokens_are_words_numbers_and_periods():
 
 
 def test_undefined_scores_are_left_out():
-    scores = text_scores(["Clear lungs."], ["Clear lungs."])
+    scores = text_scores(["Clear lungs."], ["Clear lungs."], CHEST)
     assert scores["rouge_l"] == 1
     assert not {"cider", "findings_f1_micro", "findings_f1_macro"} & scores.keys()
-    assert text_scores([], []) == {}
+    assert text_scores([], [], CHEST) == {}
 
 
 def test_the_cider_reward_keeps_the_frequencies_it_was_given():
@@ -110,7 +113,7 @@ def test_the_cider_reward_keeps_the_frequencies_it_was_given():
 
 def test_macro_f1_leaves_out_findings_without_support_and_micro_f1_does_not():
     scores = text_scores(
-        ["Effusion. Fracture.", "Effusion.", "Clear."], ["Effusion.", "Clear.", "Edema."]
+        ["Effusion. Fracture.", "Effusion.", "Clear."], ["Effusion.", "Clear.", "Edema."], CHEST
     )
     assert scores["findings_f1_micro"] == pytest.approx(2 * 1 / (3 + 2))
     assert scores["findings_f1_macro"] == pytest.approx((2 / 3 + 0) / 2)

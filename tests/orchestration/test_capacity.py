@@ -41,15 +41,16 @@ AUTOSCALING = {
 }
 ON_THE_AUTOSCALER = """
 from repsnet.errors import RepsNetError
-from repsnet.orchestration.cluster import ray_session, require_resources
-from repsnet.orchestration.parts import map_parts
+from repsnet.orchestration.capacity import require_resources
+from repsnet.orchestration.cluster import ray_session
+from repsnet.orchestration.map_batches import map_blocks
 
 with ray_session("127.0.0.1:6379"):
     try:
         require_resources([{"CPU": 1, "GPU": 1}] * 3, "the job")
     except RepsNetError as error:
         print(error)
-    print(list(map_parts(lambda: abs, [-1, -2], gpus=1)))
+    print(list(map_blocks(lambda: abs, [-1, -2], gpus=1)))
 """
 
 
@@ -57,7 +58,7 @@ with ray_session("127.0.0.1:6379"):
 def cluster(monkeypatch):
     def of(*nodes):
         monkeypatch.setattr(capacity, "_live_nodes", lambda: list(nodes))
-        monkeypatch.setattr(capacity, "_node_types", list)
+        monkeypatch.setattr(capacity, "node_types", list)
         monkeypatch.setattr(capacity, "can_grow", lambda: False)
 
     return of
@@ -79,7 +80,7 @@ def test_cpu_work_leaves_room_on_the_gpu_node(cluster):
 
 def test_published_node_types_are_waited_for_up_to_their_limit(cluster, monkeypatch, capsys):
     cluster({"CPU": 0})
-    monkeypatch.setattr(capacity, "_node_types", lambda: [({"CPU": 8, "GPU": 2}, 3)])
+    monkeypatch.setattr(capacity, "node_types", lambda: [({"CPU": 8, "GPU": 2}, 3)])
     capacity.require_resources([{"GPU": 1}] * 6, "the job")
     assert "waiting for the autoscaler" in capsys.readouterr().err
     assert not capacity.can_give([{"GPU": 1}] * 7)

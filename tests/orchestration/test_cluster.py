@@ -27,6 +27,15 @@ def test_workers_have_a_private_home_but_the_users_caches(ray_cluster):
 
 
 @pytest.mark.slow
+def test_only_its_user_can_enter_the_folder_of_an_embedded_ray(ray_cluster):
+    import ray
+
+    scratch = ray.get(ray.remote(num_cpus=0)(lambda: Path.home()).remote()).parent
+    assert list(scratch.glob("*/session_latest/sockets"))
+    assert scratch.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.slow
 def test_a_ray_that_was_running_is_left_running_with_the_old_signal_handlers(ray_cluster):
     import ray
 

@@ -6,22 +6,32 @@ import numpy as np
 import pytest
 import torch
 
+import repsnet
 from repsnet.data.dataset import Dataset
-from repsnet.inference.features import ImageFeatures
 from repsnet.inference.predictor import Predictor
+from repsnet.models.families import family_of
+from repsnet.models.image_features import ImageFeatures
 from repsnet.orchestration import index as job
 from repsnet.orchestration.features import cache_features
-from repsnet.retrieval.index import Scope
-from repsnet.training.setup import Eyes
+from repsnet.retrieval.index import SearchFilter
+from repsnet.settings.load import load_settings
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 
 
-def test_ray_data_fills_the_cache_with_what_training_would_compute(debug_settings, tmp_path):
-    shared, own = (debug_settings(f"train.feature_cache={tmp_path / n}") for n in ("ray", "own"))
+@pytest.mark.parametrize("preset", ["debug", "vlm-debug"])
+def test_ray_data_fills_the_cache_with_what_training_would_compute(
+    preset, phantom_dataset, tmp_path
+):
+    shared, own = (
+        load_settings(preset, {"data": phantom_dataset, "train.feature_cache": tmp_path / name})
+        for name in ("ray", "own")
+    )
     data = Dataset(shared.data)
     studies = [case.study for case in data.cases("train", "validation")]
-    cached, computed = (ImageFeatures(Eyes(settings)) for settings in (shared, own))
+    cached, computed = (
+        ImageFeatures(family_of(one).image_encoder(one), one) for one in (shared, own)
+    )
     assert cached.missing(studies)
     cache_features(shared, fewest=1)
     assert not cached.missing(studies)
@@ -30,17 +40,17 @@ def test_ray_data_fills_the_cache_with_what_training_would_compute(debug_setting
     torch.testing.assert_close(*tokens, atol=2e-3, rtol=2e-3)
 
 
-def test_an_index_built_in_parts_finds_what_the_trained_one_does(
+def test_an_index_built_in_blocks_finds_what_the_trained_one_does(
     debug_run, phantom_dataset, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(job, "_STUDIES_A_PART", 16)
+    monkeypatch.setattr(job, "_BLOCK_SIZE", 16)
     run = str(shutil.copytree(debug_run, tmp_path / "run"))
-    assert job.index(run, phantom_dataset, shards=2, overwrite=True).shards == 2
+    assert repsnet.index(run, phantom_dataset, shards=2, overwrite=True).shards == 2
     rebuilt, trained = (Predictor.load(uri).index for uri in (run, debug_run))
     assert rebuilt.entries == trained.entries
     query = np.random.default_rng(0).normal(size=16).astype("f4")
     found, expected = (
-        {hit.entry.answer: hit.similarity for hit in index.search(query, Scope("open"), 500)}
+        {hit.entry.answer: hit.similarity for hit in index.search(query, SearchFilter("open"), 500)}
         for index in (rebuilt, trained)
     )
     assert len(found) > 5 and found == pytest.approx(expected, abs=1e-4)

@@ -14,7 +14,7 @@ from repsnet.storage import files
 def test_ray_makes_the_same_dataset_from_s3_without_the_driver_reading_an_image(
     ray_cluster, bucket, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("repsnet.data.intake._PART_FILES", 4)
+    monkeypatch.setattr("repsnet.data.image_ingestor._SHARD_FILES", 4)
     table = write_phantoms(tmp_path / "source", 14, size=32)
     images = sorted(table.parent.rglob("*.png"))
     images[-1].write_bytes(images[0].read_bytes())  # so that a part is written again
@@ -24,8 +24,8 @@ def test_ray_makes_the_same_dataset_from_s3_without_the_driver_reading_an_image(
     options = IngestOptions(skip_bad=True)
     here = local.ingest(table, tmp_path / "dataset", options)
 
-    monkeypatch.setattr("repsnet.data.intake.read_file", None)  # workers import their own
-    monkeypatch.setattr("repsnet.data.intake.read_picture", None)
+    monkeypatch.setattr("repsnet.data.image_ingestor.read_file", None)  # workers import their own
+    monkeypatch.setattr("repsnet.data.image_ingestor.read_encoded", None)
     there = ingest(f"{bucket}/source", f"{bucket}/dataset", options)
     assert there.fingerprint == here.fingerprint
     assert {row.cause for row in there.left_out} == {"unreadable image"}

@@ -1,8 +1,12 @@
+import json
+from contextlib import suppress
+
+import psutil
 import pytest
 
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.evaluate import evaluate
-from repsnet.inference.card import open_model
+from repsnet.inference.metadata import open_model
 from repsnet.orchestration.train import train
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
@@ -20,6 +24,51 @@ def test_two_workers_train_and_score_as_one_process_does(debug_settings, tmp_pat
     scores = evaluate(together.run, settings.data, split="validation", output=tmp_path / "scores")
     for name in ("accuracy", "rouge_l"):
         assert together.validation[name] == pytest.approx(scores.metrics[name])
+
+
+def test_ray_train_knows_a_sharded_run_by_name_and_gets_each_epoch(
+    debug_settings, monkeypatch, tmp_path
+):
+    import ray.train
+    from ray.train.v2._internal.state.state_actor import get_state_actor
+
+    file = tmp_path / "reported"
+
+    class Recorder(ray.train.UserCallback):
+        def after_report(self, run_context, metrics, checkpoint):
+            with file.open("a") as lines:
+                print(json.dumps(metrics[0]), file=lines)
+
+    finish = ray.train.RunConfig.__post_init__
+
+    def with_recorder(config):
+        config.callbacks = [Recorder()]
+        finish(config)
+
+    monkeypatch.setattr(ray.train.RunConfig, "__post_init__", with_recorder)
+    monkeypatch.setattr("repsnet.orchestration.train.has_dashboard", lambda: True)
+    monkeypatch.setenv("RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION", "0")  # it asks a dashboard
+    sharded = ("train.workers=2", "train.sharding=fsdp", "train.loader_workers=1")
+    stages = ("train.refit=true", "train.epochs=1", "train.scst.epochs=1", "decoding.max_tokens=4")
+    settings = debug_settings("name=chest/a", "train.batch_size=64", *sharded, *stages)
+    listening = set()
+
+    def note_listeners(epoch):
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                sockets = process.net_connections()
+                listening.update(one.laddr.ip for one in sockets if one.status == "LISTEN")
+
+    result = train(settings, on_epoch=note_listeners)
+    assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    reported = list(map(json.loads, file.read_text().splitlines()))
+    assert [(one["stage"], one[f"{one['stage']}-loss/open"]) for one in reported] == [
+        (epoch.stage, epoch.losses["open"]) for epoch in open_model(result.run)[1].history
+    ]
+    state = get_state_actor()  # what the dashboard reads
+    runs = ray.get(state.get_train_runs.remote()).values()
+    assert ("chest-a", "FINISHED") in [(run.name, run.status) for run in runs]
+    ray.kill(state)
 
 
 def test_a_workers_error_reaches_the_user_as_it_was_raised(debug_settings):

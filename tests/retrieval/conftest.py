@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from repsnet.retrieval.index import AnswerIndex, Entry
-from repsnet.retrieval.stored import save_index
+from repsnet.retrieval.collection import Collection
+from repsnet.retrieval.index import IndexEntry
+from repsnet.retrieval.io import save_collection
 
 
 def _collection(seed, size, width=8):
     rng = np.random.default_rng(seed)
     entries = [
-        Entry(f"e{n}", f"s{n}", f"patient:p{n % 4}", f"Q{n % 2}?", f"report {n:04d}.", "open")
+        IndexEntry(f"e{n}", f"s{n}", f"patient:p{n % 4}", f"Q{n % 2}?", f"report {n:04d}.", "open")
         for n in range(size)
     ]
     keys = rng.normal(size=(size, width)).astype("f4")
@@ -27,7 +28,7 @@ def saved():
 
     def save(uri, shards, size=40, width=8, model="m"):
         entries, keys = _collection(0, size, width)
-        save_index(AnswerIndex.build(entries, keys, shards), str(uri), model, "data", True)
+        save_collection(Collection.create(entries, keys, "data", size), str(uri), model, shards)
         return keys
 
     return save

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import boto3
 import pyarrow.parquet as pq
@@ -14,12 +15,11 @@ from repsnet.cli.main import main
 from repsnet.data.dataset import Dataset
 from repsnet.data.phantoms import write_phantoms
 from repsnet.errors import RepsNetError
-from repsnet.evaluation.known import known_to
-from repsnet.inference.card import open_model
+from repsnet.evaluation.leakage import check_leakage
+from repsnet.inference.metadata import open_model
 from repsnet.inference.predictor import Predictor
-from repsnet.retrieval.index import AnswerIndex, Scope
-from repsnet.retrieval.layout import StoredIndex
-from repsnet.retrieval.stored import load_index, save_index
+from repsnet.retrieval.index import SearchFilter
+from repsnet.retrieval.io import StoredIndex, load_index
 from repsnet.storage import artefact, files
 
 SECRET = "A secret about Roe"
@@ -58,6 +58,7 @@ def index_of(model):
 def test_reports_are_added_once_and_found_by_their_own_keys(model, new, phantom_dataset):
     before = index_of(model)
     assert repsnet.index(model, new[0]).added == 5
+    assert repsnet.index(model, new[1]).added == 0
     stored = artefact.find_artefact(f"{model}/index").created
     for again, duplicates in ((new[0], 5), (new[1], 5), (phantom_dataset, len(before.entries))):
         change = repsnet.index(model, again)
@@ -76,7 +77,7 @@ def test_resharding_needs_no_dataset_and_changes_no_result(model, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["index", model, "--shards", "5", "--json"])
     assert json.loads(capsys.readouterr().out)["shards"] == 5
-    asked = before.keys[:8], [Scope("open"), Scope("closed")] * 4, 5
+    asked = before.keys[:8], [SearchFilter("open"), SearchFilter("closed")] * 4, 5
     assert index_of(model).search_all(*asked) == before.search_all(*asked)
 
 
@@ -104,7 +105,9 @@ def test_no_byte_of_a_removed_patient_is_left_in_any_generation(model, new, stor
         )
     for name in files.list_files(model):
         files.copy(files.join(model, name), files.join(store, name))
-    monkeypatch.setattr(artefact, "discard", lambda uri: None)  # as if killed before clearing up
+    monkeypatch.setattr(
+        artefact, "clear_unheld", lambda *_: set()
+    )  # as if killed before clearing up
     repsnet.index(store, new[0])
     repsnet.index(store, shards=2)
     index = index_of(store)
@@ -123,17 +126,12 @@ def test_no_byte_of_a_removed_patient_is_left_in_any_generation(model, new, stor
 def test_a_removed_patient_never_comes_back_under_any_id(model, new, capsys):
     repsnet.index(model, new[0])
     repsnet.index(model, new[2])
-    trained = index_of(model)
     assert repsnet.index(model, remove_patients="Roe").removed == 4  # with the corrected reports
     capsys.readouterr()
     for dataset, overwrite in ((new[0], False), (new[1], False), (new[1], True)):
         assert repsnet.index(model, dataset, overwrite=overwrite).barred == 2
         assert "2 answers of removed patients" in capsys.readouterr().err
         assert SECRET.encode() not in every_byte(f"{model}/index")
-    retrained = AnswerIndex.build(trained.entries, trained.keys)
-    save_index(retrained, f"{model}/index", "new weights", "data", overwrite=True)
-    assert "4 answers" in capsys.readouterr().err
-    assert SECRET.encode() not in every_byte(f"{model}/index")
     shutil.rmtree(f"{model}/index")
     repsnet.index(model, new[0])
     assert "record of removed patients" in capsys.readouterr().err
@@ -175,11 +173,20 @@ def test_an_index_of_another_encoder_is_not_extended(model, new, saved):
     assert repsnet.index(model, new[0], overwrite=True).entries == 5
 
 
+def test_a_rebuild_stops_at_a_damaged_record_of_removals_but_mends_a_shard(model, new):
+    next(Path(model).glob("index/*/shard-0000.faiss")).write_bytes(b"")
+    repsnet.index(model, new[0], overwrite=True)
+    assert len(index_of(model).entries) == 5
+    next(Path(model).glob("index/*/record.json")).write_text("{}")
+    with pytest.raises(RepsNetError, match="record of removed patients is damaged"):
+        repsnet.index(model, new[0], overwrite=True)
+
+
 def test_evaluation_keeps_added_reports_out_of_its_controls_and_warns_of_them(
     model, new, phantom_dataset
 ):
     def known(dataset):
-        return known_to(Predictor.load(model), Dataset(dataset), "test")
+        return check_leakage(Predictor.load(model), Dataset(dataset), "test")
 
     trained = [entry.example_id for entry in index_of(model).entries]
     repsnet.index(model, new[0])

@@ -9,12 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repsnet.retrieval.entries import to_table
-from repsnet.retrieval.index import AnswerIndex, Entry, Scope
-from repsnet.retrieval.keys import Keys
-from repsnet.retrieval.live import Part, gathered
-from repsnet.retrieval.shard import Shard
+from repsnet.retrieval.faiss_index import VectorIndex
+from repsnet.retrieval.index import AnswerIndex, IndexEntry, SearchFilter, Shard
+from repsnet.retrieval.shard_set import ShardResult, merge_results
 
-SCOPES = [Scope("open"), Scope("open", "q1"), Scope("closed"), Scope("closed", "never asked")]
+FILTERS = [
+    SearchFilter("open"),
+    SearchFilter("open", "q1"),
+    SearchFilter("closed"),
+    SearchFilter("closed", "never asked"),
+]
 
 
 def tied(seed, size, width, whole):
@@ -25,7 +29,7 @@ def tied(seed, size, width, whole):
     )
     pool, answers = draw(rng.choice([1, 4, 200])), rng.choice([2, 12, 300])
     entries = [
-        Entry(
+        IndexEntry(
             str(n),
             str(n),
             f"p{rng.integers(4)}",
@@ -38,12 +42,14 @@ def tied(seed, size, width, whole):
     return entries, pool[rng.integers(len(pool), size=size)].astype("f4"), draw(4).astype("f4")
 
 
-def sorted_plainly(entries, keys, query, scope, count, not_from=None):
+def brute_force(entries, keys, query, search_filter, count, exclude_owner=None):
     distinct = {}
     for row in np.argsort(-(keys @ query), kind="stable"):
         entry = entries[row]
-        asked = scope.question is None or entry.question.lower() == f"{scope.question}?"
-        if entry.kind == scope.kind and asked and entry.owner != not_from:
+        asked = (
+            search_filter.question is None or entry.question.lower() == f"{search_filter.question}?"
+        )
+        if entry.kind == search_filter.kind and asked and entry.owner != exclude_owner:
             distinct.setdefault(entry.answer.lower(), entry)
     return list(distinct.values())[:count]
 
@@ -60,9 +66,11 @@ sizes, counts = (
 def test_any_shards_give_the_nearest_different_answers_of_other_patients(seed, size, count, shards):
     entries, keys, queries = tied(seed, size, 4, whole=True)  # sums of whole numbers are exact
     index = AnswerIndex.build(entries, keys, shards)
-    for query, scope, not_from in zip(queries, SCOPES, [None, "p0", "p1", None], strict=True):
-        hits = index.search(query, scope, count, not_from)
-        expected = sorted_plainly(entries, keys, query, scope, count, not_from)
+    for query, search_filter, exclude_owner in zip(
+        queries, FILTERS, [None, "p0", "p1", None], strict=True
+    ):
+        hits = index.search(query, search_filter, count, exclude_owner)
+        expected = brute_force(entries, keys, query, search_filter, count, exclude_owner)
         assert [hit.entry for hit in hits] == expected
         assert [hit.similarity for hit in hits] == [
             keys[int(e.example_id)] @ query for e in expected
@@ -75,12 +83,19 @@ def test_served_shards_merge_to_the_single_index_to_the_last_bit(seed, size, cou
     entries, keys, queries = tied(seed, size, 37, whole)
     single = AnswerIndex.build(entries, keys)
     alone = [
-        single.search(query, scope, count) for query, scope in zip(queries, SCOPES, strict=True)
+        single.search(query, search_filter, count)
+        for query, search_filter in zip(queries, FILTERS, strict=True)
     ]
     for shards in (1, 2, 5):
         index = AnswerIndex.build(entries, keys, shards)
-        parts = [Part(shard.search_all(queries, SCOPES, count), "index") for shard in index.shards]
-        for found in (gathered(parts[::-1], 4, count), index.search_all(queries, SCOPES, count)):
+        parts = [
+            ShardResult(shard.search_all(queries, FILTERS, count), "index")
+            for shard in index.shards
+        ]
+        for found in (
+            merge_results(parts[::-1], 4, count),
+            index.search_all(queries, FILTERS, count),
+        ):
             assert found.hits == alone and not found.degraded
         assert index.entries == entries
 
@@ -95,18 +110,22 @@ def test_a_compressed_shard_finds_reports_among_copies_of_closed_answers(collect
     for row in range(5):
         entries[row] = replace(entries[row], question="Rare?")
     table = to_table(entries, range(len(entries)))
-    exact, small = Shard(table, Keys.exact(keys)), Shard(table, Keys.compressed(keys))
-    small.keys.lists.nprobe = 2
+    exact, small = Shard(table, VectorIndex.exact(keys)), Shard(table, VectorIndex.compressed(keys))
+    small.vector_index.ivf.nprobe = 2
     queries = collection(1, 10, 32)[1]
-    for scope in (Scope("open", "Rare?"), Scope("closed", "Any?")):
+    for search_filter in (SearchFilter("open", "Rare?"), SearchFilter("closed", "Any?")):
         found, expected = (
             [{hit.entry.answer: hit.similarity for hit in hits} for hits in results]
-            for results in (shard.search_all(queries, [scope] * 10, 5) for shard in (small, exact))
+            for results in (
+                shard.search_all(queries, [search_filter] * 10, 5) for shard in (small, exact)
+            )
         )
         assert found == [pytest.approx(one, abs=0.03) for one in expected]
     faiss.cvar.indexIVF_stats.reset()
-    own = small.search_all(keys[:50], [Scope("open")] * 50, 1)
-    assert 0 < faiss.cvar.indexIVF_stats.nlist / 50 < small.keys.lists.nlist / 4  # lists scanned
+    own = small.search_all(keys[:50], [SearchFilter("open")] * 50, 1)
+    assert (
+        0 < faiss.cvar.indexIVF_stats.nlist / 50 < small.vector_index.ivf.nlist / 4
+    )  # lists scanned
     assert [hits[0].row for hits in own] == list(range(50))
 
 
@@ -120,16 +139,16 @@ def test_the_search_for_a_gpu_finds_the_same(monkeypatch, collection):
 
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", copy, raising=False)
-    monkeypatch.setattr("repsnet.retrieval.keys._gpu_resources", lambda: None)
-    monkeypatch.setattr("repsnet.retrieval.keys._MOST_FROM_A_GPU", 16)
+    monkeypatch.setattr("repsnet.retrieval.faiss_index._gpu_resources", lambda: None)
+    monkeypatch.setattr("repsnet.retrieval.faiss_index._GPU_MAX_K", 16)
     entries, keys, queries = tied(1, 300, 6, whole=True)
     plain, moved = (AnswerIndex.build(entries, keys, shards=3) for _ in range(2))
     moved.search_on_gpu(0)
     assert [index.ntotal for index in copies] == [100] * 3
-    assert moved.search_all(queries, SCOPES, 5) == plain.search_all(queries, SCOPES, 5)
+    assert moved.search_all(queries, FILTERS, 5) == plain.search_all(queries, FILTERS, 5)
 
     entries, keys = collection(0, 100)
-    moved = AnswerIndex([Shard(to_table(entries, range(100)), Keys.compressed(keys))])
+    moved = AnswerIndex([Shard(to_table(entries, range(100)), VectorIndex.compressed(keys))])
     moved.search_on_gpu(0)
-    monkeypatch.delattr(Keys, "_scan")  # the processor's own
-    assert moved.search(keys[7], Scope("open"), 3)[0].entry == entries[7]
+    monkeypatch.delattr(VectorIndex, "_scan")  # the processor's own
+    assert moved.search(keys[7], SearchFilter("open"), 3)[0].entry == entries[7]

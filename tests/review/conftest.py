@@ -1,9 +1,104 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
+
+from repsnet.exports.study_identity import study_digest
+from repsnet.findings.vocabulary import load_vocabulary
+from repsnet.inference.inputs import StudyInput
+from repsnet.inference.replies import Answer, PlannedFinding, Reply, Sentence, Similar, Skill
+from repsnet.inference.templates import filled, own_template
+from repsnet.models.task import ReportField, Task
+from repsnet.text.answers import normalise_question
+
+_DRAFT = [
+    ("Possible cardiomegaly.", "finding", ["Cardiomegaly"]),
+    ("The lungs are clear.", "unchecked", []),
+    ("No pleural effusion.", "excluded", ["Pleural Effusion"]),
+    ("The trachea is midline.", "unchecked", []),
+]
+_SKILL = {"studies": 2400, "positives": 180, "threshold": 0.2, "auroc": 0.85, "specificity": 0.9}
+
+
+def _finding_answer(field, at):
+    """Cardiomegaly is flagged; of the other findings, only the first ten are assessed."""
+    status = "possible" if field.finding == "Cardiomegaly" else "absent"
+    status = status if at < 10 else "not assessed"
+    probability = {"possible": 0.312, "absent": 0.04}.get(status)
+    skill = Skill(**_SKILL, sensitivity=0.62, precision=0.38, detects=at < 10)
+    return Answer(
+        question=field.question,
+        answer="yes" if status == "possible" else "no",  # a classifier's guess, if not assessed
+        confidence=0.312 if status == "possible" else 0.96,
+        kind="closed",
+        abstained=status == "not assessed",
+        finding=PlannedFinding(
+            name=field.finding, status=status, probability=probability, skill=skill
+        ),
+    )
+
+
+@pytest.fixture(scope="session")
+def chest():
+    """A stand-in for a chest model: the shipped vocabulary's findings, and always one draft."""
+    vocabulary, counts = load_vocabulary("chest"), {"no": 9, "yes": 1}
+    fields = [
+        ReportField(
+            question=it.question, kind="closed", answers=counts, derived=True, finding=it.name
+        )
+        for it in vocabulary.findings
+    ]
+    answers = {field.question: _finding_answer(field, at) for at, field in enumerate(fields)}
+    text = " ".join(wording for wording, _, _ in _DRAFT)
+    sentences = [
+        Sentence(start=(at := text.index(it)), end=at + len(it), basis=basis, findings=findings)
+        for it, basis, findings in _DRAFT
+    ]
+    for answer in (
+        Answer(question="Which view?", answer="frontal", confidence=0.9, kind="closed"),
+        Answer(
+            question="What are the findings?",
+            answer=text,
+            confidence=0.8,
+            kind="open",
+            sentences=sentences,
+        ),
+    ):
+        answers[answer.question], is_text = answer, answer.kind == "open"
+        choices = {} if is_text else {"frontal": 7, "lateral": 3}
+        fields.append(
+            ReportField(
+                question=answer.question, kind=answer.kind, answers=choices, states_findings=is_text
+            )
+        )
+    counts = counts | {"frontal": 7, "lateral": 3}
+    task = Task(
+        answers=list(counts),
+        answer_counts=counts,
+        fields=fields,
+        kinds={normalise_question(field.question): field.kind for field in fields},
+        uses_context=True,
+        vocabulary=vocabulary,
+    )
+    fingerprint, settings = "cd34" * 16, SimpleNamespace(images=SimpleNamespace(size=64))
+
+    def answer_all(queries):
+        said = ([answers[it].model_copy(deep=True) for it in query.questions] for query in queries)
+        return [Reply(model=fingerprint, answers=one) for one in said]
+
+    return SimpleNamespace(
+        fingerprint=fingerprint,
+        card=SimpleNamespace(
+            task=task, synthetic=False, failed_controls=[], heatmaps=True, settings=settings
+        ),
+        has_index=True,
+        answer_all=answer_all,
+        answer_in_steps=lambda query, _: answer_all([query]),
+        similar=lambda *_: Similar(model=fingerprint, cases=[]),
+    )
 
 
 @pytest.fixture(scope="session")
@@ -69,3 +164,12 @@ def report():
         "warnings": ["The image is unlike any in training."],
         "degraded": True,
     }
+
+
+@pytest.fixture
+def draft(chest, film):
+    """The stand-in's report on `film()`, as /v1/report gives it. Its text is the last section."""
+    template = own_template(chest.card.task)
+    [reply] = chest.answer_all([StudyInput([], [it.question for it in template.questions])])
+    study = study_digest([(film(), "")])
+    return filled(template, reply).model_dump(mode="json") | {"study": study}

@@ -19,16 +19,19 @@ from fhirclient.models.fhirabstractbase import FHIRValidationError
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import IngestOptions, ingest
 from repsnet.errors import RepsNetError
-from repsnet.exports.draft import ReviewedReport
 from repsnet.exports.formats import FILE_TYPES, export
+from repsnet.exports.reviewed import ReviewedReport
 from repsnet.imaging.decode import decode_image
 from repsnet.inference.replies import NOTICE
+from repsnet.models.task import Task
+
+TASK = Task(answers=[], answer_counts={}, fields=[], kinds={}, uses_context=False)
 
 
 def exported(report, form, *files, serving=None, context=""):
     named = [(data, f"file-{at}.dcm") for at, data in enumerate(files)]
     reviewed, serving = ReviewedReport.model_validate(report), serving or report["model"]
-    return export(reviewed, form, named, serving=serving, context=context).content
+    return export(reviewed, form, named, serving=serving, task=TASK, context=context).content
 
 
 def readable(form, content):
@@ -174,6 +177,15 @@ def test_damaged_headers_give_a_report_or_a_message(report, film):
     assert outcomes == {b"DICM", "refused"}
 
 
+def test_a_later_export_of_a_study_replaces_the_earlier(report, film, tmp_path):
+    dataset = str(tmp_path / "dataset")
+    for at, text in enumerate(["A first opinion.", "A second opinion."]):
+        report["sections"][2]["correction"] = text
+        folder = unzipped(exported(report, "rows", film()), tmp_path / "corrections")
+        ingest(str(folder), dataset, IngestOptions(append=at > 0))
+        assert [it.answer for case in Dataset(dataset).cases() for it in case.examples] == [text]
+
+
 def test_any_text_leaves_every_format_readable(report, film):
     letters = [*map(chr, range(256)), *"\u2028\u200b\ufeff\uffff結🫁", "]]>", "&amp;"]
     chance = random.Random(0)
@@ -185,6 +197,7 @@ def test_any_text_leaves_every_format_readable(report, film):
         for section in report["sections"][1:]:
             section.update(title=text(), correction=chance.choice([None, text()]))
             section["answer"].update(question=f"q{text()}", answer=text())
+        report["sections"][0]["confirmed"] = True  # so that there is a row
         report["warnings"], context = [text()], text()
         made = {form: exported(report, form, film(), context=context) for form in FILE_TYPES}
         assert b'""' not in made["fhir"].replace(b'\\"', b"")  # FHIR has no empty string
@@ -192,17 +205,19 @@ def test_any_text_leaves_every_format_readable(report, film):
         texts = [it["text"] for it in json.loads(made["json"])["sections"]]
         [findings] = pydicom.dcmread(io.BytesIO(made["sr"])).ContentSequence[-2:-1]
         for said, item in zip(texts, findings.ContentSequence, strict=True):
-            assert " ".join(said.split()) in " ".join(item.TextValue.split())
+            unmarked = item.TextValue.replace(" [unconfirmed]", "")
+            assert " ".join(said.split()) in " ".join(unmarked.split())
 
 
 def test_ingest_reads_the_rows_back_unchanged(report, film, tmp_path):
+    report["sections"][0]["confirmed"] = True
     source = unzipped(exported(report, "rows", film(1), film(2), context="@home, -3 kg"), tmp_path)
     ingest(str(source), str(tmp_path / "dataset"))
     dataset = Dataset(str(tmp_path / "dataset"))
     [case] = dataset.cases()
     assert [(it.question, it.answer, it.kind, it.category, it.split) for it in case.examples] == [
-        ("What is the finding?", "nodule", "closed", "drafted", "train"),
         ("What is the report?", report["sections"][2]["correction"], "open", "edited", "train"),
+        ("What is the finding?", "nodule", "closed", "confirmed", "train"),
     ]
     assert (case.study.patient_id, case.study.context) == ("007", "@home, -3 kg")
     assert case.study.metadata == {"drafted_by": report["model"]}
@@ -214,7 +229,7 @@ def test_several_exports_merge_and_join_a_dataset(report, film, phantom_dataset,
     zips = [exported(report, "rows", film(n, PatientID=f"P{n}")) for n in (1, 2, 3, 3)]
     folders = [str(unzipped(content, tmp_path / "corrections")) for content in zips]
     ingest(folders, str(tmp_path / "merged"))
-    assert [len(case.examples) for case in Dataset(str(tmp_path / "merged")).cases()] == [2, 2, 2]
+    assert [len(case.examples) for case in Dataset(str(tmp_path / "merged")).cases()] == [1, 1, 1]
 
     larger = shutil.copytree(phantom_dataset, tmp_path / "larger")
     ingest(folders, str(larger), IngestOptions(append=True))
@@ -222,14 +237,24 @@ def test_several_exports_merge_and_join_a_dataset(report, film, phantom_dataset,
     assert len(added) == 3 and "test" not in {it.split for case in added for it in case.examples}
 
 
+def test_no_exported_row_validates(report, film, tmp_path):
+    zips = [exported(report, "rows", film(n, PatientID=f"P{n}")) for n in range(6)]
+    folders = [str(unzipped(content, tmp_path / "corrections")) for content in zips]
+    ingest(folders, str(tmp_path / "dataset"), IngestOptions(validation_fraction=0.5))
+    cases = Dataset(str(tmp_path / "dataset")).cases()
+    assert [it.split for case in cases for it in case.examples] == ["train"] * 6
+
+
 def test_a_question_asked_twice_teaches_the_readers_answer(report, film, tmp_path):
-    again = report["sections"][2] | {"correction": None}
+    again = report["sections"][2] | {"correction": None, "confirmed": True}
     report["sections"] = [again, report["sections"][2], again]
     rows = (unzipped(exported(report, "rows", film()), tmp_path) / "rows.jsonl").read_text("utf-8")
     assert json.loads(rows)["category"] == "edited"
 
 
 def test_exports_need_neither_ray_nor_torch():
-    modules = "import sys, repsnet.exports.formats, repsnet.exports.rows, repsnet.exports.sr"
+    modules = (
+        "import sys, repsnet.exports.formats, repsnet.exports.training_rows, repsnet.exports.sr"
+    )
     check = "assert not {'ray', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", f"{modules}; {check}"], check=True)

@@ -2,7 +2,6 @@ import base64
 import io
 import json
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,13 +12,12 @@ from repsnet.exports.formats import FILE_TYPES
 from repsnet.imaging.decode import decode_study
 from repsnet.serving.routes import build_app
 
+LONG = {"start": 0, "end": 99}
+
 
 @pytest.fixture(scope="module")
-def client():
-    """These routes never ask the model."""
-    card = SimpleNamespace(task=SimpleNamespace(fields=[]), synthetic=False)
-    predictor = SimpleNamespace(fingerprint="ab12" * 16, card=card)
-    return TestClient(build_app(predictor), base_url="http://127.0.0.1")
+def client(chest):
+    return TestClient(build_app(chest), base_url="http://127.0.0.1")
 
 
 def post(client, report, form, *images):
@@ -45,7 +43,7 @@ def test_json_a_form_field_and_a_file_give_one_export(client, report, film):
         client.post("/v1/export", data=fields, files={"image": film()}),
         post(client, report, "json", film()),
     ]
-    first, *others = [reply.json() | {"exported": ""} for reply in replies]
+    first, *others = [reply.json() | {"exported": "", "images": []} for reply in replies]
     assert others == [first, first] and first["dicom"]["PatientID"] == "007"
 
 
@@ -62,6 +60,7 @@ def test_json_a_form_field_and_a_file_give_one_export(client, report, film):
         ("text", lambda r: r["sections"][0].update(correction="x" * 100_001), "Shorten it"),
         ("fhir", lambda r: r["sections"][0]["answer"].update(question=" "), "question: it is"),
         ("json", lambda r: r["sections"][0]["answer"].update(confidence=np.nan), "confidence: "),
+        ("text", lambda r: r["sections"][2]["answer"].update(sentences=[LONG]), "do not fit"),
     ],
 )
 def test_a_report_that_cannot_be_exported_is_told_why(client, report, form, change, message):
@@ -75,6 +74,22 @@ def test_two_patients_are_refused_before_anything_is_drafted(client, film):
     reply = client.post("/v1/pictures", files=files)
     assert reply.status_code == 422
     assert "a.dcm and b.dcm are of different patients" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize("form", FILE_TYPES)
+def test_a_report_is_exported_only_with_the_files_that_it_was_drafted_from(client, film, form):
+    hers = [film(1), film(2)]
+    report = client.post("/v1/report", files=[("image", file) for file in hers]).json()
+    report["sections"][-1]["confirmed"] = True
+    assert post(client, report, form, *reversed(hers)).is_success
+    for others in ([film(n, PatientID="8", PatientName="B") for n in (1, 2)], hers[:1]):
+        reply = post(client, report, form, *others)
+        assert reply.status_code == 422 and "not the files that the report" in reply.text
+
+
+def test_an_export_says_when_it_could_not_tie_the_report_to_its_images(client, report, film):
+    assert "these were not checked" in post(client, report, "text", film()).text
+    assert "these were not checked" not in post(client, report, "text").text
 
 
 def test_pictures_come_in_the_order_that_heatmaps_count(client, film):

@@ -2,6 +2,9 @@ import io
 import json
 
 import pytest
+from pydicom import Dataset as Dicom
+from pydicom import uid
+from pydicom.dataset import FileMetaDataset
 
 import repsnet
 
@@ -29,6 +32,37 @@ def uploads():
         return buffer.getvalue()
 
     return lambda pictures: [("image", ("scan.png", png(picture))) for picture in pictures]
+
+
+@pytest.fixture(scope="session")
+def dicom():
+    """Makes a DICOM file of grey pixels (frames, rows, columns)."""
+
+    def make(pixels, **tags):
+        dataset, file = Dicom(), io.BytesIO()
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+        dataset.SOPClassUID = uid.ComputedRadiographyImageStorage
+        dataset.set_pixel_data(pixels, "MONOCHROME2", 8)
+        dataset.update(tags)
+        dataset.save_as(file, enforce_file_format=True)
+        return file.getvalue()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def nearly():
+    """A batch adds up in another order, and replies round some numbers to four places."""
+
+    def loosened(tree):
+        if isinstance(tree, dict):
+            return {key: loosened(value) for key, value in tree.items()}
+        if isinstance(tree, list):
+            return list(map(loosened, tree))
+        return pytest.approx(tree, abs=2e-4) if isinstance(tree, float) else tree
+
+    return loosened
 
 
 @pytest.fixture(scope="session")

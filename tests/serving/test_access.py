@@ -2,7 +2,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import repsnet
-from repsnet.serving.access import KEY_VARIABLE, required_key
+from repsnet.serving.auth import KEY_VARIABLE, required_key
 from repsnet.serving.routes import build_app
 
 KEY = "a-key-for-the-tests"

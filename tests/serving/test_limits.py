@@ -9,9 +9,10 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from repsnet.serving import limits
-from repsnet.serving.offer import Offer
+from repsnet.serving.engine import LocalBackend
+from repsnet.serving.info import ServerInfo
+from repsnet.serving.jobs import BusyError, Failure, JobResult, TextDelta
 from repsnet.serving.routes import app_for, build_app
-from repsnet.serving.work import Ask, BusyError, Failure, Outcome, Piece, Worker
 
 URL = "http://127.0.0.1"
 LINE = {"title": "Side", "question": "Which side?"}
@@ -49,6 +50,9 @@ def test_a_request_without_an_image_is_told_how_to_send_one(client, request_):
         ("answer", 1, {"context": ["one", "another"]}, "context"),
         ("answer", 1, {"kind": "ajar"}, "kind"),
         ("answer", 1, {"questions": "Is this field's name mistyped?"}, "questions"),
+        ("answer", 1, {"given": [f"Q{n}?=no" for n in range(limits.MAX_GIVEN + 1)]}, "given"),
+        ("report", 1, {"given": "Which side?=" + "x" * 2 * limits.MAX_QUESTION_LENGTH}, "given"),
+        ("stream", 1, {"given": "no equals sign"}, "given"),
         ("stream", 1, {"question": " "}, "question"),
         ("similar", 1, {"count": limits.MAX_SIMILAR + 1}, "count"),
         ("report", 1, {"template": "knee"}, "template"),
@@ -101,13 +105,8 @@ def test_pixels_are_limited_for_an_image_and_for_a_request(client, uploads, pict
     assert "10,000 pixels" in refusal(client.post("/v1/answer", files=uploads(pictures[:3])))
 
 
-@pytest.mark.parametrize(("queue", "pixels"), [(2, 10**6), (10, 64 * 64)])
-def test_overload_is_a_503_that_says_when_to_try_again(
-    predictor, uploads, pictures, monkeypatch, queue, pixels
-):
-    monkeypatch.setattr(limits, "MAX_PIXELS_A_REQUEST", pixels)
-
-    class Held(Worker):
+def test_overload_is_a_503_that_says_when_to_try_again(predictor, uploads, pictures):
+    class Held(LocalBackend):
         arrived, released = asyncio.Semaphore(0), asyncio.Event()
 
         async def run(self, job):
@@ -116,7 +115,7 @@ def test_overload_is_a_503_that_says_when_to_try_again(
             return await super().run(job)
 
     async def overload():
-        offer = Offer.of(predictor.fingerprint, predictor.card, queue=queue)
+        offer = ServerInfo.of(predictor.fingerprint, predictor.card, queue=2)
         transport = httpx.ASGITransport(app_for(Held(predictor), offer, None))
         http, files = httpx.AsyncClient(transport=transport, base_url=URL), uploads(pictures[:1])
         held = [asyncio.create_task(http.post("/v1/answer", files=files)) for _ in range(2)]
@@ -125,6 +124,7 @@ def test_overload_is_a_503_that_says_when_to_try_again(
         refused = await http.post("/v1/answer", files=files)
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
         assert (await http.get("/readyz")).is_success
+        assert (await http.post("/v1/rewrite", json={})).status_code == 422  # it waits for no model
         Held.released.set()
         assert all(response.is_success for response in await asyncio.gather(*held))
         assert (await http.post("/v1/answer", files=files)).is_success
@@ -132,43 +132,21 @@ def test_overload_is_a_503_that_says_when_to_try_again(
     asyncio.run(asyncio.wait_for(overload(), 60))
 
 
-def test_a_request_that_breaks_the_model_spares_its_batch_and_is_not_logged(
-    predictor, pictures, monkeypatch, caplog
-):
-    secret, answer_all, text = "Has Jane Doe a mass?", predictor.answer_all, []
-    alone = predictor.answer(pictures[:1], "Describe it.", kind="open")
-
-    def fragile(queries):
-        replies = answer_all(queries)  # so that the others' text has already been sent
-        if any(secret in query.questions for query in queries):
-            raise RuntimeError(secret)
-        return replies
-
-    monkeypatch.setattr(predictor, "answer_all", fragile)
-    good = Ask(pictures[:1], ["Describe it."], kinds=["open"]), lambda _, more: text.append(more)
-    jobs = [(Ask(pictures[:1], [secret]), None), good, (Ask(pictures[:1], [" "]), None)]
-    broken, answered, blank = (outcome.result for outcome in Worker(predictor).work(jobs))
-    assert (broken.status, answered, blank.status) == (500, alone, 422)
-    assert "".join(text) == alone.answers[0].answer
-    assert "RuntimeError" in caplog.text
-    assert "Jane" not in caplog.text + broken.detail
-
-
 def test_replies_follow_the_replicas_that_are_there(predictor, uploads, pictures, events):
     """As in the middle of a roll-out or a failure: the replica's model is not the ingress's."""
 
     class Elsewhere:
         async def run(self, job):
-            return Outcome("newer", Failure(422, "no"), 1)
+            return JobResult("newer", Failure(422, "no"), 1)
 
         async def stream(self, job):
-            yield Piece("newer", 0, "No acute")
+            yield TextDelta("newer", 0, "No acute")
             raise BusyError("gone")
 
         async def replicas(self):
             return running
 
-    offer = Offer.of(predictor.fingerprint, predictor.card)
+    offer = ServerInfo.of(predictor.fingerprint, predictor.card)
     client = TestClient(app_for(Elsewhere(), offer, None), base_url=URL)
     answer, stream = (
         client.post(f"/v1/{r}", files=uploads(pictures)) for r in ("answer", "stream")

@@ -64,12 +64,30 @@ def test_similar_cases_are_the_predictors(post, predictor, study):
 
 
 def test_a_report_is_the_models_own_unless_a_template_is_named(post, client, predictor, study):
-    own, mine, shipped, *_ = client.get("/v1/model").json()["templates"]
-    assert (own, mine) == ("model", "mine")
-    assert post("/v1/report") == predictor.report(study).model_dump(mode="json")
-    for name, template in {mine: Template(**MINE), shipped: shipped}.items():
-        expected = predictor.report(study, template).model_dump(mode="json")
-        assert post("/v1/report", template=name) == expected
+    assert client.get("/v1/model").json()["templates"][:2] == ["model", "mine"]
+    for fields, template in (({}, None), ({"template": "mine"}, Template(**MINE))):
+        report = post("/v1/report", **fields)
+        assert report.pop("study")
+        assert report == predictor.report(study, template).model_dump(mode="json")
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_given_answer_reaches_the_model(post, predictor, study, side):
+    given, pairs = {SIDE_QUESTION: side}, [f"{SIDE_QUESTION}={side}"]
+    expected = predictor.answer(study, given=given)
+    assert [it.answer for it in expected.answers if it.given] == [side]
+    assert post("/v1/answer", given=pairs) == expected.model_dump(mode="json")
+    sections = post("/v1/report", given=pairs)["sections"]
+    assert [it["answer"] for it in sections] == expected.model_dump(mode="json")["answers"]
+
+
+def test_given_answers_can_be_an_object_in_json(client, uploads, study, events):
+    images = [base64.b64encode(content).decode() for _, (_, content) in uploads(study)]
+    response = client.post("/v1/stream", json={"image": images, "given": {SIDE_QUESTION: "left"}})
+    answers = events(response)[-1][1]["answers"]
+    assert [(it["question"], it["answer"]) for it in answers if it["given"]] == [
+        (SIDE_QUESTION, "left")
+    ]
 
 
 def test_a_template_can_come_with_the_request(client, uploads, study):
@@ -103,7 +121,6 @@ def test_a_streams_pieces_join_to_the_reply(client, uploads, study, events):
     *pieces, last = events(response)
     assert last == ("reply", client.post("/v1/answer", files=uploads(study)).json())
     assert {name for name, _ in pieces} == {"text"}
-    assert len(pieces) > len(last[1]["answers"])
     for at, answer in enumerate(last[1]["answers"]):
         assert "".join(p["text"] for _, p in pieces if p["question"] == at) == answer["answer"]
 

@@ -1,13 +1,17 @@
-"""The real Serve application. The slow tests share one server."""
+"""The real Serve application. The slow tests share one server, and the last one stops it."""
 
 import json
 import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,13 +19,16 @@ import httpx
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from PIL import ImageOps
 from prometheus_client.parser import text_string_to_metric_families
 
 import repsnet
 from repsnet.data.dataset import Dataset
+from repsnet.imaging.decode import decode_image
 from repsnet.serving.client import ask
 
 QUEUE = 12
+LARGE = {"question": [f"Describe part {n}." for n in range(64)], "kind": "open", "heatmaps": True}
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "load.py"
 
 
@@ -56,9 +63,14 @@ def link(debug_run, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(link, ray_cluster):
-    with repsnet.serve(link, 0, queue=QUEUE, replicas=1) as server:
-        yield server
+def serving(ray_cluster):
+    with ExitStack() as block:
+        yield block
+
+
+@pytest.fixture(scope="module")
+def server(link, serving):
+    return serving.enter_context(repsnet.serve(link, 0, queue=QUEUE, replicas=1))
 
 
 @pytest.fixture(scope="module")
@@ -77,17 +89,92 @@ def metric(http, name):
     return sum(one.value for family in families for one in family.samples if one.name == name)
 
 
-def nearly(tree):
-    """A batch adds up in another order, and replies round some numbers to four places."""
-    if isinstance(tree, dict):
-        return {key: nearly(value) for key, value in tree.items()}
-    if isinstance(tree, list):
-        return list(map(nearly, tree))
-    return pytest.approx(tree, abs=2e-4) if isinstance(tree, float) else tree
+@pytest.fixture(scope="module")
+def begin(server):
+    """Sends a request without the end of its body. Returns the connection and that end."""
+
+    def send(path="/v1/answer", **request):
+        whole = httpx.Request("POST", server.url + path, **request)
+        connection = HTTPConnection(whole.url.host, whole.url.port, timeout=120)
+        body = whole.read()
+        connections.enter_context(closing(connection))
+        connection.request("POST", path, body[:-10], dict(whole.headers))
+        return connection, body[-10:]
+
+    with ExitStack() as connections:
+        yield send
+
+
+@pytest.fixture(scope="module")
+def stalled(begin, uploads, pictures):
+    """More than either queue holds. Other tests run while these wait for their time-out."""
+    paths = ["/v1/answer", "/v1/rewrite"] * 20
+    return [begin(path, files=uploads(pictures[:1]))[0] for path in paths]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def peak_memory(role):
+    [replica] = [
+        process
+        for process in psutil.Process().children(recursive=True)
+        if process.name().startswith("ray::ServeRep") and f":{role}" in "".join(process.cmdline())
+    ]
+    status = Path(f"/proc/{replica.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
 
 @pytest.mark.slow
-def test_a_batched_reply_equals_the_same_request_sent_alone(http, uploads, pictures, events):
+def test_stalled_uploads_hold_no_place_in_a_queue(http, stalled, uploads, pictures):
+    wait_until(lambda: metric(http, "repsnet_uploads") == len(stalled))
+    assert metric(http, "repsnet_queue") == 0
+    assert http.post("/v1/answer", files=uploads(pictures[:1])).status_code == 200
+    assert http.post("/v1/rewrite", json={}).status_code == 422
+
+
+@pytest.mark.slow
+def test_large_pictures_are_reduced_in_the_ingress_and_answered_alike(
+    http, predictor, pictures, uploads, tmp_path, nearly
+):
+    path, grey = tmp_path / "large.jpg", pictures[0].convert("L")
+    ImageOps.colorize(grey, "navy", "white").resize((4000, 4000), 0).save(path)
+    http.post("/v1/answer", files=uploads(pictures)).raise_for_status()
+    before = {role: peak_memory(role) for role in ("ingress", "model")}
+    reply = http.post("/v1/answer", files=[("image", path.read_bytes())] * 8).json()
+    expected = predictor.answer([decode_image(path.read_bytes(), "large")] * 8)
+    assert reply == nearly(expected.model_dump(mode="json"))
+    one_picture = 4 * 4000**2
+    assert peak_memory("model") - before["model"] < one_picture
+    assert peak_memory("ingress") - before["ingress"] < 7 * one_picture
+
+
+@pytest.mark.slow
+def test_a_small_request_overtakes_a_large_one_whose_reply_is_as_if_whole(
+    http, predictor, uploads, pictures, nearly
+):
+    files = uploads(pictures[:1])
+    with http.stream("POST", "/v1/stream", files=files, data=LARGE) as large:
+        lines = (json.loads(line[5:]) for line in large.iter_lines() if line.startswith("data:"))
+        first = next(lines)
+        small = http.post("/v1/answer", files=files, data={"question": "Side?", "kind": "closed"})
+        assert (small.status_code, metric(http, "repsnet_queue")) == (200, 1)
+        *pieces, reply = first, *lines
+    whole = predictor.answer(pictures[:1], LARGE["question"], kind="open", heatmaps=True)
+    assert [one["answer"] for one in reply["answers"]] == [
+        "".join(piece["text"] for piece in pieces if piece["question"] == at) for at in range(64)
+    ]
+    assert reply == nearly(whole.model_dump(mode="json"))
+
+
+@pytest.mark.slow
+def test_a_batched_reply_equals_the_same_request_sent_alone(
+    http, uploads, pictures, events, nearly
+):
     forms = [
         ("answer", {"heatmaps": True}),
         ("answer", {"question": ["Which side?", "Describe this film, at length, in words."]}),
@@ -195,6 +282,11 @@ def test_no_text_of_a_request_or_a_reply_is_in_rays_logs(http, uploads, pictures
 
 
 @pytest.mark.slow
+def test_stalled_uploads_time_out(stalled):
+    assert {connection.getresponse().status for connection in stalled} == {408}
+
+
+@pytest.mark.slow
 def test_a_new_model_rolls_out_with_no_failed_request(
     server, http, link, debug_settings, uploads, pictures
 ):
@@ -217,10 +309,34 @@ def test_a_new_model_rolls_out_with_no_failed_request(
     assert http.get("/v1/model").json()["model"] == new.fingerprint
 
 
+@pytest.mark.slow
+def test_on_sigterm_requests_in_flight_finish_and_new_ones_get_503(
+    serving, http, begin, uploads, pictures
+):
+    files = uploads(pictures[:1])
+    arriving, rest = begin(files=files)
+    wait_until(lambda: metric(http, "repsnet_uploads") == 1)
+
+    def meanwhile():
+        wait_until(lambda: http.get("/readyz").status_code == 503)
+        refused = http.post("/v1/answer", files=files)
+        arriving.send(rest)
+        return refused.status_code, refused.headers["Retry-After"], arriving.getresponse().status
+
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(http.post, "/v1/answer", files=files, data=LARGE)
+        wait_until(lambda: metric(http, "repsnet_queue") == 1)
+        others = pool.submit(meanwhile)
+        with pytest.raises(SystemExit, match="143"), serving:
+            signal.raise_signal(signal.SIGTERM)
+    assert len(working.result().json()["answers"]) == 64
+    assert others.result() == (503, "2", 200)
+
+
 @pytest.mark.long
 def test_the_server_survives_load_kills_and_a_roll_out():
     done = subprocess.run(
-        [sys.executable, BENCHMARK, "--minutes=2"], capture_output=True, text=True
+        [sys.executable, BENCHMARK, "--minutes=2", "--untimed"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert all(f"| {phase} |" in done.stdout for phase in ("model killed", "roll-out", "ingress"))

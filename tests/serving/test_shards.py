@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 import repsnet
-from repsnet.inference.card import open_model
-from repsnet.retrieval.index import AnswerIndex, Scope
-from repsnet.retrieval.stored import load_index
+from repsnet.inference.metadata import open_model
+from repsnet.retrieval.index import AnswerIndex, SearchFilter
+from repsnet.retrieval.io import load_index
 from repsnet.serving.shards import PATIENCE_SECONDS, RemoteShards, bind_shards
 
 pytestmark = pytest.mark.slow
 
-SCOPES = [Scope("open"), Scope("closed")] * 3
+SCOPES = [SearchFilter("open"), SearchFilter("closed")] * 3
 
 
 def until(condition):

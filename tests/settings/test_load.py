@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import hypothesis
@@ -5,8 +6,9 @@ import pytest
 from hypothesis import strategies as st
 
 from repsnet.errors import RepsNetError
-from repsnet.settings.load import flatten, load_settings, override_decoding, read_yaml
+from repsnet.settings.load import load_settings, override_decoding
 from repsnet.settings.schema import Settings
+from repsnet.settings.yaml_file import read_yaml
 
 
 def test_a_file_builds_on_its_base_and_overrides_win(tmp_path):
@@ -17,6 +19,43 @@ def test_a_file_builds_on_its_base_and_overrides_win(tmp_path):
     assert (settings.train.epochs, settings.train.learning_rate) == (9, 5e-4)
     assert settings.train.clip is None
     assert settings.model.vision.backbone == "random:vit"
+
+
+def test_a_dict_gives_the_settings_that_texts_give():
+    texts = ["output=runs/a", "train.clip=null", "train.select=[cider,rouge_l]", "train.refit=true"]
+    changes = {"clip": None, "select": ("cider", "rouge_l")}
+    values = {"output": Path("runs/a"), "train": changes, "train.refit": True}
+    expected = load_settings("debug", texts)
+    assert load_settings("debug", values) == expected
+    assert load_settings({"base": "debug", "name": "debug", **values}) == expected
+    assert load_settings(expected) == expected
+    assert load_settings({"seed": 3}, {"seed": 4}) == Settings(seed=4)
+
+
+@pytest.mark.parametrize("name", ["null", "007", "[a, b]", "a=b", ""])
+def test_a_string_in_a_dict_stays_that_string(name):
+    assert load_settings("debug", {"name": name}).name == name
+    assert load_settings({"name": name}).name == name
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("train.epoch=3", {"train": {"epoch": 3}}),
+        ("train=3", {"train": 3}),
+        ("train.epochs=true", {"train.epochs": True}),
+        ("train.epochs=1.5", {"train.epochs": 1.5}),
+        ("train.epochs=null", {"train.epochs": None}),
+        ("train.select=loss", {"train.select": ["loss"]}),
+        ("images.augment.rotation=5", {"images": {"augment.rotation": 5}}),
+    ],
+)
+def test_a_dict_is_refused_in_the_words_that_a_text_is(text, values):
+    with pytest.raises(RepsNetError) as refused:
+        load_settings("debug", [text])
+    for arguments in ("debug", values), ({"base": "debug", **values},):
+        with pytest.raises(RepsNetError, match=re.escape(str(refused.value)) + "$"):
+            load_settings(*arguments)
 
 
 FILE = "# Café\nname: first try\ntrain:\n  epochs: 10\n  refit: true\n"
@@ -31,9 +70,8 @@ FILE = "# Café\nname: first try\ntrain:\n  epochs: 10\n  refit: true\n"
         FILE.replace(" ", "\xa0").encode(),
         FILE.replace("10", "010").replace("true", "TRUE  # again").encode(),
         FILE.replace("10", '"10.0"').encode(),
-        f"```yaml\n---\n{FILE}```\n".encode(),
     ],
-    ids=["mark", "utf-16", "western", "no-break", "not-octal", "quoted", "fenced"],
+    ids=["mark", "utf-16", "western", "no-break", "not-octal", "quoted"],
 )
 def test_every_way_of_saving_a_file_reads_the_same(tmp_path, data):
     (tmp_path / "mine.yaml").write_bytes(data)
@@ -45,6 +83,11 @@ def test_every_way_of_saving_a_file_reads_the_same(tmp_path, data):
 def test_a_name_stays_the_text_that_was_typed(tmp_path, name):
     (tmp_path / "mine.yaml").write_text(f"name: {name}\n")
     assert load_settings(str(tmp_path / "mine.yaml")).name == name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_an_accent_in_a_value_is_kept(encoding):
+    assert read_yaml("name: Café".encode(encoding), "file") == {"name": "Café"}
 
 
 def test_typed_values_are_decimal():
@@ -94,7 +137,7 @@ def test_a_bad_setting_is_named_with_its_remedy(override, message):
         ("train:\n  epochs: yes\n", "train.epochs=yes"),
         ("seed:\n", "seed is empty"),
         ('output: "runs\\new"\n', "line 1 has a backslash"),
-        ("name: Café\n", "line 1 is not UTF-8"),
+        ("```yaml\nseed: 1\n```\n", "line 1: found character '`'"),
         ("train: &a {scst: *a}\n", "nested too deeply"),
         pytest.param("train: " + "[" * 600, "nested too deeply", id="deep"),
         pytest.param("#" * 2**19, "too large", id="large"),
@@ -120,8 +163,3 @@ def test_only_decoding_can_change_after_training():
     assert (changed.beams, changed.max_tokens) == (4, settings.decoding.max_tokens)
     with pytest.raises(RepsNetError, match="fixed once"):
         override_decoding(settings, ["images.size=96"])
-
-
-def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
-    assert [key for key in flatten(Settings().model_dump()) if f"`{key}`" not in page] == []

@@ -37,7 +37,7 @@ def test_an_artefact_reads_back_what_was_written(store):
     assert (artefact.local_folder() / "parts" / "a.bin").read_bytes() == b"one"
 
 
-def test_the_fingerprint_follows_content_not_place(tmp_path):
+def test_the_fingerprint_follows_content_not_location(tmp_path):
     write(tmp_path / "a")
     write(tmp_path / "b", b"two")
     shutil.copytree(tmp_path / "a", tmp_path / "copy")

@@ -16,13 +16,13 @@ pytestmark = pytest.mark.slow
 
 KILLED_WRITER = """
 import os, sys
-from repsnet.storage import artefact, files, staging
+from repsnet.storage import artefact, files
 
-owner = {"describe": staging, "write_if": files, "discard": artefact}[sys.argv[2]]
+owner = files if sys.argv[2] == "write_if" else artefact
 real = getattr(owner, sys.argv[2])
 
 def dying(first, *others, **options):
-    if str(first).endswith(("b.bin", "manifest.json")) or owner is artefact:
+    if str(first).endswith(("b.bin", "manifest.json")) or sys.argv[2] == "clear_unheld":
         os.kill(os.getpid(), 9)
     return real(first, *others, **options)
 
@@ -125,7 +125,7 @@ def test_a_store_that_stays_down_is_not_taken_for_damage(server, phantom_dataset
 
 
 @pytest.mark.parametrize(
-    ("step", "left"), [("describe", b"old"), ("write_if", b"old"), ("discard", b"killed")]
+    ("step", "left"), [("file_digest", b"old"), ("write_if", b"old"), ("clear_unheld", b"killed")]
 )
 def test_a_kill_in_the_middle_of_a_write_loses_nothing_finished(store, step, left):
     """Between two files, just before the manifest is switched, and just after."""

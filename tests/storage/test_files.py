@@ -1,3 +1,4 @@
+import csv
 import io
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -49,23 +50,23 @@ def test_parquet_reads_one_row_group_from_an_opened_file(store):
         assert pq.ParquetFile(file).read_row_group(3)["n"].to_pylist() == list(range(30, 40))
 
 
-def test_a_conditional_write_refuses_a_stale_tag(store):
+def test_a_conditional_write_refuses_a_stale_etag(store):
     assert files.write_if(store, b"first", None)
     assert not files.write_if(store, b"second", None)
-    _, tag = files.read_tagged(store)
-    assert files.write_if(store, b"third", tag)
-    assert not files.write_if(store, b"fourth", tag)
+    _, etag = files.read_tagged(store)
+    assert files.write_if(store, b"third", etag)
+    assert not files.write_if(store, b"fourth", etag)
     assert files.read_bytes(store) == b"third"
 
 
 @pytest.mark.parametrize("exists", [False, True])
 def test_one_of_many_racing_writers_wins(store, exists):
-    file, tag = files.join(store, "f"), None
+    file, etag = files.join(store, "f"), None
     if exists:
         files.write_bytes(file, b"old")
-        tag = files.read_tagged(file)[1]
+        etag = files.read_tagged(file)[1]
     with ThreadPoolExecutor(8) as pool:
-        won = list(pool.map(lambda n: files.write_if(file, b"%d" % n, tag), range(16)))
+        won = list(pool.map(lambda n: files.write_if(file, b"%d" % n, etag), range(16)))
     assert won.count(True) == 1
     assert files.read_bytes(file) == b"%d" % won.index(True)
     assert files.list_files(store) == ["f"]
@@ -80,8 +81,8 @@ def test_a_range_stops_at_the_end_of_the_file(store):
 def test_a_large_file_is_copied_in_every_direction(bucket, tmp_path):
     data = random.Random(0).randbytes(9 << 20)  # more than one part
     (tmp_path / "a").write_bytes(data)
-    places = [tmp_path / "a", f"{bucket}/b", f"{bucket}/c", tmp_path / "d/e", tmp_path / "f"]
-    for source, target in pairwise(places):
+    locations = [tmp_path / "a", f"{bucket}/b", f"{bucket}/c", tmp_path / "d/e", tmp_path / "f"]
+    for source, target in pairwise(locations):
         files.copy(source, target)
     assert (tmp_path / "f").read_bytes() == data
 
@@ -96,6 +97,8 @@ def test_a_cached_copy_follows_changes(bucket):
 def test_a_missing_bucket_is_explained(bucket):
     with pytest.raises(RepsNetError, match="no such bucket"):
         files.write_bytes(f"{bucket}-absent/a", b"")
+    with pytest.raises(RepsNetError, match="no such bucket"):
+        files.read_tagged(f"{bucket}-absent/a")
 
 
 @pytest.mark.parametrize("uri", ["", "s3://", "s3:/bucket/key", "gs://bucket/key", "a\0b"])
@@ -108,3 +111,23 @@ def test_a_file_in_place_of_a_folder_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(RepsNetError, match="in place of a folder"):
         files.write_bytes(tmp_path / "file" / "below", b"")
+
+
+def csv_round_trip(tmp_path, *cells):
+    files.write_csv(tmp_path / "table.csv", cells, [cells])
+    with (tmp_path / "table.csv").open(newline="", encoding="utf-8") as file:
+        header, row = csv.reader(file)
+    assert header == row
+    return row
+
+
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+1", "-A1", "@SUM(A1)", "  =1", "\tA", "\r=1", "\uff1d1"]
+)
+def test_text_that_would_run_as_a_formula_gets_an_apostrophe(tmp_path, text):
+    assert csv_round_trip(tmp_path, text) == [f"'{text}"]
+
+
+def test_other_text_and_numbers_are_unchanged(tmp_path):
+    cells = ['a "b", c\nd', "T2-weighted", "Müller", -1.5, -3, None]
+    assert csv_round_trip(tmp_path, *cells) == [*cells[:3], "-1.5", "-3", ""]

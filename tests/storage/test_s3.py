@@ -1,5 +1,6 @@
 import datetime
 import ipaddress
+import multiprocessing
 import os
 import threading
 import traceback
@@ -9,10 +10,12 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
+from botocore.exceptions import ClientError
 
 import repsnet
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.storage import files
+from repsnet.storage.s3_client import request
 
 
 @pytest.fixture
@@ -72,6 +75,46 @@ def test_requests_are_signed_for_the_region_that_is_set(scripted, monkeypatch, n
     monkeypatch.setenv(name, "eu-north-1")
     files.read_bytes("s3://bucket/a")
     assert "/eu-north-1/s3/" in scripted.requests[0]["Authorization"]
+
+
+def test_a_range_is_read_in_one_request(scripted):
+    files.read_range("s3://bucket/a", 10, 7)
+    assert [headers["Range"] for headers in scripted.requests] == ["bytes=10-16"]
+
+
+def test_an_opened_file_never_mixes_two_versions(bucket):
+    files.write_bytes(f"{bucket}/a", b"a" * 200_000)
+    with files.open_input(f"{bucket}/a") as file:
+        assert file.read(1) == b"a"
+        files.write_bytes(f"{bucket}/a", b"b" * 200_000)
+        with pytest.raises(RepsNetError, match="changed while it was being read"):
+            file.read()
+
+
+def test_a_forked_worker_reads_through_a_client_of_its_own(bucket):
+    files.write_bytes(f"{bucket}/a", b"content")
+    parents = request(bucket, lambda client: client)
+
+    def worker():
+        assert files.read_range(f"{bucket}/a", 0, 3) == b"con"
+        assert request(bucket, lambda client: client) is not parents
+
+    process = multiprocessing.get_context("fork").Process(target=worker)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    assert request(bucket, lambda client: client) is parents
+
+
+def test_a_store_without_batch_deletes_has_its_files_removed_singly(bucket, monkeypatch):
+    def refuse(**query):
+        reply = {"Error": {"Code": "NotImplemented"}, "ResponseMetadata": {"HTTPStatusCode": 501}}
+        raise ClientError(reply, "DeleteObjects")
+
+    files.write_bytes(f"{bucket}/folder/a", b"")
+    monkeypatch.setattr(request(bucket, lambda client: client), "delete_objects", refuse)
+    files.remove_tree(f"{bucket}/folder")
+    assert files.is_empty(bucket)
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import yaml
 
-from repsnet.sweeps.plan import load_plan
+from repsnet.sweeps.config import load_sweep
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def sweep_file(tmp_path):
 
 
 @pytest.fixture
-def plan(sweep_file):
-    return lambda space, *overrides: load_plan(sweep_file(space), overrides)
+def sweep_config(sweep_file):
+    return lambda space, *overrides: load_sweep(sweep_file(space), overrides)
 
 
 @pytest.fixture(scope="session")
@@ -67,29 +67,33 @@ def again(finished, few_phantoms, tmp_path):
 
 
 @pytest.fixture
-def ledger(plan, few_phantoms, tmp_path):
-    """Opens a sweep's ledger, for tests that play the trials themselves."""
-    from repsnet.sweeps.ledger import open_ledger
+def controller(sweep_config, few_phantoms, tmp_path):
+    """Opens a sweep's controller, for tests that play the trials themselves."""
+    from repsnet.sweeps.controller import open_controller
     from repsnet.sweeps.preflight import prepare
 
-    def make(space, *overrides, output=tmp_path / "sweep", server=None):
-        brief = prepare(plan(space, f"data={few_phantoms}", f"output={output}", *overrides))
-        return open_ledger(brief, server, overwrite=False)
+    def make(space, *overrides, output=tmp_path / "sweep", postgres=None):
+        resolved = prepare(
+            sweep_config(space, f"data={few_phantoms}", f"output={output}", *overrides)
+        )
+        return open_controller(resolved, postgres, overwrite=False)
 
     return make
 
 
 @pytest.fixture
 def play():
-    """Plays a trial whose epochs have these scores, as far as the ledger lets it."""
-    from repsnet.sweeps.news import Completed, Pruned, Scored, Started
+    """Plays a trial whose epochs have these scores, as far as the controller lets it."""
+    from repsnet.sweeps.events import EpochResult, TrialCompleted, TrialPruned, TrialStarted
 
-    def run(ledger, trial, scores):
-        assert ledger.hear(Started(trial.number))
+    def run(controller, trial, scores):
+        assert controller.on_event(TrialStarted(trial.number))
         values = dict(enumerate(scores, 1))
         for epoch, value in values.items():
-            if not ledger.hear(Scored(trial.number, epoch, value, 1.0)):
-                return ledger.hear(Pruned(trial.number))
-        return ledger.hear(Completed(trial.number, max(scores), values, len(scores), len(scores)))
+            if not controller.on_event(EpochResult(trial.number, epoch, value, 1.0)):
+                return controller.on_event(TrialPruned(trial.number))
+        return controller.on_event(
+            TrialCompleted(trial.number, max(scores), values, len(scores), len(scores))
+        )
 
     return run

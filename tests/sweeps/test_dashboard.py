@@ -6,19 +6,19 @@ import pytest
 
 import repsnet
 from repsnet.errors import RepsNetError
-from repsnet.sweeps.news import Failed
+from repsnet.sweeps.events import TrialFailed
 
 pytestmark = pytest.mark.slow
 
 FORMATTINGS = {"text.formatting": ["none", "lower", "stemmed"]}
 
 
-def test_a_browser_shows_each_trial_with_its_state(ledger, play, page):
-    with ledger(FORMATTINGS, "sweep.prune=true") as book:
-        play(book, book.ask(), [0.5, 0.625])
-        play(book, book.ask(), [0.125, 0.25])
-        book.hear(Failed(book.ask().number, "the weights have diverged"))
-    with repsnet.dashboard(book.sweep, port=0) as dashboard:
+def test_a_browser_shows_each_trial_with_its_state(controller, play, page):
+    with controller(FORMATTINGS, "sweep.prune=true") as opened:
+        play(opened, opened.ask(), [0.5, 0.625])
+        play(opened, opened.ask(), [0.125, 0.25])
+        opened.on_event(TrialFailed(opened.ask().number, "the weights have diverged"))
+    with repsnet.dashboard(opened.sweep, port=0) as dashboard:
         page.set_default_timeout(120_000)
         page.goto(f"{dashboard.url}/studies/1/trials")
         for number, state, details in [
@@ -32,21 +32,21 @@ def test_a_browser_shows_each_trial_with_its_state(ledger, play, page):
             assert all(detail in shown for detail in details), shown
 
 
-def test_it_follows_a_running_sweep_on_s3_and_changes_nothing(ledger, play, bucket):
-    with ledger(FORMATTINGS, output=f"{bucket}/sweep") as book:
-        trial = book.ask()
-        with repsnet.dashboard(book.sweep, port=0) as dashboard:
+def test_it_follows_a_running_sweep_on_s3_and_changes_nothing(controller, play, bucket):
+    with controller(FORMATTINGS, output=f"{bucket}/sweep") as opened:
+        trial = opened.ask()
+        with repsnet.dashboard(opened.sweep, port=0) as dashboard:
             assert urlsplit(dashboard.url).hostname == "127.0.0.1"
             study = dashboard.url.replace("dashboard", "api/studies/1")
             assert [t["state"] for t in httpx.get(study).json()["trials"]] == ["Running"]
-            play(book, trial, [0.1, 0.2])
+            play(opened, trial, [0.1, 0.2])
             deadline = time.monotonic() + 60
             while httpx.get(study).json()["trials"][0]["state"] != "Complete":
                 assert time.monotonic() < deadline
                 time.sleep(0.2)
             assert httpx.delete(study).status_code == 403
             assert httpx.get(study, headers={"Host": "elsewhere.test"}).status_code == 403
-            taken = repsnet.dashboard(book.sweep, urlsplit(dashboard.url).port)
+            taken = repsnet.dashboard(opened.sweep, urlsplit(dashboard.url).port)
             with pytest.raises(RepsNetError, match="Choose another --port"), taken:
                 pass
 

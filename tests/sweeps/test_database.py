@@ -18,8 +18,8 @@ import pytest
 
 import repsnet
 from repsnet.errors import RepsNetError
-from repsnet.sweeps.database import VARIABLE, Server, chosen_server
-from repsnet.sweeps.news import Failed
+from repsnet.sweeps.database import VARIABLE, PostgresStorage, chosen_postgres
+from repsnet.sweeps.events import TrialFailed
 
 PASSWORD = "s3cret@word"
 WIDTHS = {"model.width": [8, 16, 32]}
@@ -57,7 +57,7 @@ class Postgres:
                 server.send_signal(signal.SIGINT)
 
     def trials(self, name):
-        storage = Server(self.url).open()
+        storage = PostgresStorage(self.url).open()
         found = optuna.load_study(study_name=name, storage=storage).trials
         storage.engine.dispose()
         return [(trial.state.name, trial.intermediate_values) for trial in found]
@@ -76,22 +76,22 @@ def postgres():
 
 @pytest.mark.slow
 def test_postgresql_follows_the_sweep_and_catches_up_after_an_outage(
-    postgres, ledger, play, tmp_path, capsys, monkeypatch
+    postgres, controller, play, tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setenv(VARIABLE, postgres.url)
     options = (WIDTHS, "sweep.prune=true")
-    with postgres.running(), ledger(*options, server=chosen_server(None)) as first:
+    with postgres.running(), controller(*options, postgres=chosen_postgres(None)) as first:
         play(first, first.ask(), [0.5, 0.6])
-        [name] = optuna.get_all_study_names(Server(postgres.url).open())
+        [name] = optuna.get_all_study_names(PostgresStorage(postgres.url).open())
         assert postgres.trials(name) == [("COMPLETE", {1: 0.5, 2: 0.6})]
     with ExitStack() as stack:
         with postgres.running():
-            book = stack.enter_context(ledger(*options, server=chosen_server(None)))
-            trial = book.ask()
-        play(book, trial, [0.1, 0.2])
-        book.hear(Failed(book.ask().number, "no room"))
+            opened = stack.enter_context(controller(*options, postgres=chosen_postgres(None)))
+            trial = opened.ask()
+        play(opened, trial, [0.1, 0.2])
+        opened.on_event(TrialFailed(opened.ask().number, "no room"))
         with postgres.running():
-            book.save(book.result())
+            opened.save(opened.result())
             assert postgres.trials(name)[1:] == [("PRUNED", {1: 0.1}), ("FAIL", {})]
             with repsnet.dashboard(port=0) as page:
                 studies = httpx.get(page.url.replace("dashboard", "api/studies")).json()
@@ -103,10 +103,10 @@ def test_postgresql_follows_the_sweep_and_catches_up_after_an_outage(
 
 
 @pytest.mark.slow
-def test_a_refused_login_is_explained_without_the_password(postgres, ledger, tmp_path):
-    wrong = Server(postgres.url.replace("word@", "ward@"))
+def test_a_refused_login_is_explained_without_the_password(postgres, controller, tmp_path):
+    wrong = PostgresStorage(postgres.url.replace("word@", "ward@"))
     refused = pytest.raises(RepsNetError, match="password authentication failed")
-    with postgres.running(), refused as error, ledger(WIDTHS, server=wrong):
+    with postgres.running(), refused as error, controller(WIDTHS, postgres=wrong):
         pass
     assert "s3cret" not in str(error.value)
     assert not (tmp_path / "sweep").exists()
@@ -117,5 +117,5 @@ def test_a_refused_login_is_explained_without_the_password(postgres, ledger, tmp
 )
 def test_a_bad_url_is_not_repeated(url):
     with pytest.raises(RepsNetError, match="not a PostgreSQL URL") as error:
-        Server(url)
+        PostgresStorage(url)
     assert "s3cret" not in str(error.value)

@@ -12,9 +12,9 @@ from repsnet.cli.main import main
 from repsnet.data.phantoms import write_phantoms
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.evaluate import read_evaluation
-from repsnet.inference.card import open_model
-from repsnet.metrics.footing import common_scores
-from repsnet.sweeps.plan import sweep_names
+from repsnet.inference.metadata import open_model
+from repsnet.metrics.normalisation import common_scores
+from repsnet.sweeps.config import sweep_names
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def test_a_failed_trial_is_recorded_with_its_cause_and_the_others_go_on(finished
     assert [trial.state for trial in finished.trials] == ["complete", "failed"] * 2
     assert "The weights have diverged" in finished.trials[1].cause
     assert any("2 of 4 trials failed" in warning for warning in finished.warnings)
-    assert finished.verdicts
+    assert finished.verdicts and finished.recommendation
     assert "stemmed" in Path(finished.report).read_text()
     assert list(Path(finished.trials[0].folder, "tensorboard").iterdir())
 
@@ -36,11 +36,12 @@ def test_compare_reads_a_sweeps_folder_as_the_sweep_itself_did(finished, tmp_pat
     assert repsnet.compare(finished.output, output=tmp_path / "again").verdicts == finished.verdicts
 
 
-def test_trials_of_different_formatting_are_ranked_on_one_footing(finished):
+def test_trials_of_different_formatting_are_ranked_on_normalised_references(finished):
     for trial in finished.trials[::2]:
         rows = pq.read_table(read_evaluation(f"{trial.folder}/validation").predictions).to_pylist()
         texts = [(row["text"], row["reference"]) for row in rows if row["kind"] == "open"]
-        assert trial.value == pytest.approx(common_scores(*zip(*texts, strict=True))["rouge_l"])
+        expected = common_scores(*zip(*texts, strict=True), trial.formatting)
+        assert trial.value == pytest.approx(expected["rouge_l"])
     plain = finished.trials[0]
     assert plain.value != pytest.approx(open_model(plain.folder)[1].validation["rouge_l"])
     assert finished.best.value == max(trial.value for trial in finished.trials[::2])
@@ -83,7 +84,7 @@ def test_other_test_answers_change_nothing_in_a_search(sweep_file, tmp_path):
         {"train.decoder_learning_rate": {"low": 3e-3, "high": 0.1, "log": True}},
         sweep={"search": "tpe", "trials": 3, "random_trials": 2, "prune": True},
         train={"batch_size": 4},
-        decoding={"max_tokens": 8},
+        decoding={"max_tokens": 8, "check": False},  # the check would hide what a decoder learned
     )
     true, false = (
         repsnet.sweep(file, tmp_path / name, tmp_path / f"on-{name}", local=True)
@@ -102,9 +103,9 @@ def test_other_test_answers_change_nothing_in_a_search(sweep_file, tmp_path):
 def test_a_pruned_trial_stops_at_once_and_leaves_no_weights(sweep_file, few_phantoms, tmp_path):
     file = sweep_file(
         {"train.decoder_learning_rate": [0.03, 1e-9]},
-        sweep={"prune": True, "test": "none"},
+        sweep={"prune": True, "test": "none", "objective": "cider"},  # noise has some ROUGE-L
         train={"batch_size": 4, "checkpoint_seconds": 0},
-        decoding={"max_tokens": 8},
+        decoding={"max_tokens": 8, "check": False},  # the check would hide what a decoder learned
     )
     result = repsnet.sweep(file, few_phantoms, tmp_path / "sweep", local=True)
     assert [(t.state, t.epochs) for t in result.trials] == [("complete", 2), ("pruned", 1)]
@@ -159,6 +160,7 @@ def test_the_warm_started_cells_need_their_model_before_anything_trains(few_phan
 
 
 SHIPPED = {
+    "vqa-families-small": 2,
     "imageclef-2021": 25,
     "imageclef-2021-small": 20,
     "report-tuning": 2,

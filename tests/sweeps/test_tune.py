@@ -14,12 +14,12 @@ import repsnet
 from repsnet.errors import RepsNetError
 from repsnet.orchestration import processes
 from repsnet.storage import files
-from repsnet.sweeps.folder import is_sweep, read_sweep
+from repsnet.sweeps.state import is_sweep, read_sweep
 
 pytestmark = pytest.mark.slow
 
 JOB = Path(__file__).parents[2] / "jobs" / "sweep.py"
-QUICK = {"decoding": {"max_tokens": 8}, "sweep": {"test": "best"}}
+QUICK = {"decoding": {"max_tokens": 8, "check": False}, "sweep": {"test": "best"}}
 
 
 def in_tune(folder):
@@ -91,11 +91,12 @@ def test_trials_that_each_need_every_cpu_take_turns(
         "idles": {"train.decoder_learning_rate": 1e-9},
     }
     file = sweep_file({"arm": {"options": options}}, train={"batch_size": 4, "epochs": 5}, **QUICK)
-    crew = ["train.workers=2", f"train.cpus={cpus // 2}", "sweep.parallel=2"]
-    crew += ["sweep.prune=true", "sweep.prune_after=4"]  # sooner, both may still score 0
+    worker_spec = ["train.workers=2", f"train.cpus={cpus // 2}", "sweep.parallel=2"]
+    worker_spec += ["sweep.prune=true", "sweep.prune_after=4"]  # sooner, both may still score 0
+    worker_spec += ["sweep.objective=cider"]  # an idle decoder's periods earn some ROUGE-L
     # Waiting trials start in any order, so the one to be pruned joins after the first two.
-    repsnet.sweep(file, few_phantoms, tmp_path / "sweep", [*crew, "sweep.trials=2"])
-    result = repsnet.sweep(file, few_phantoms, tmp_path / "sweep", crew)
+    repsnet.sweep(file, few_phantoms, tmp_path / "sweep", [*worker_spec, "sweep.trials=2"])
+    result = repsnet.sweep(file, few_phantoms, tmp_path / "sweep", worker_spec)
     assert [trial.state for trial in result.trials] == ["complete", "failed", "pruned"]
     expected = [(trial.number, trial.state, trial.value) for trial in result.trials]
     assert in_tune(tmp_path / "sweep/tune") == expected

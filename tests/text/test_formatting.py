@@ -1,7 +1,7 @@
 import pytest
 
 from repsnet.text.formatting import format_text
-from repsnet.text.stop_words import STOP_WORDS
+from repsnet.text.words import STOP_WORDS
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import torch
 from safetensors.torch import load_file
 
 from repsnet.errors import RepsNetError
-from repsnet.inference.card import open_model
+from repsnet.inference.metadata import open_model
 from repsnet.inference.predictor import Predictor
 from repsnet.settings.load import load_settings
-from repsnet.training.loop import Loop
 from repsnet.training.run import train_local
+from repsnet.training.trainer import Trainer
 
 # Dropout, augmentation, a moving encoder, an average and a refit: all that a checkpoint carries.
 EVERYTHING = (
@@ -39,7 +39,7 @@ def unbroken(phantom_dataset, tmp_path_factory):
 @pytest.fixture
 def interrupt(monkeypatch):
     def run(settings, after_steps):
-        update, steps = Loop._update, itertools.count()
+        update, steps = Trainer._update, itertools.count()
 
         def counted(self):
             if next(steps) == after_steps:
@@ -47,7 +47,7 @@ def interrupt(monkeypatch):
             update(self)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Loop, "_update", counted)
+            patch.setattr(Trainer, "_update", counted)
             train_local(settings)
 
     return run

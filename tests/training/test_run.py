@@ -9,10 +9,10 @@ from repsnet.data.ingest import ingest
 from repsnet.data.phantoms import write_phantoms
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.evaluate import evaluate
-from repsnet.inference.card import open_model
-from repsnet.inference.experience import Experience
+from repsnet.inference.metadata import open_model
+from repsnet.inference.ood import ReferenceStats
 from repsnet.inference.predictor import Predictor
-from repsnet.training import stages
+from repsnet.training import recipe
 from repsnet.training.run import train_local
 
 
@@ -25,10 +25,10 @@ def scripted(monkeypatch, accuracies):
     scores, seen = iter(accuracies), []
 
     def validate(self):
-        seen.append(self._network.norm.weight.detach().clone())
+        seen.append(self._model.norm.weight.detach().clone())
         return {"accuracy": next(scores)}
 
-    monkeypatch.setattr(stages.Validation, "__call__", validate)
+    monkeypatch.setattr(recipe.Validation, "__call__", validate)
     return seen
 
 
@@ -68,9 +68,9 @@ def test_training_stops_early_and_keeps_the_best_epoch(debug_settings, monkeypat
 @pytest.mark.slow
 def test_a_refit_learns_validation_too_but_never_indexes_it(debug_settings, monkeypatch):
     scripted(monkeypatch, [0.2, 0.6, 0.5])
-    recorded, record = [], stages.record_experience
+    recorded, record = [], recipe.fit_reference_stats
     monkeypatch.setattr(
-        stages, "record_experience", lambda *parts: recorded.append(record(*parts)) or recorded[0]
+        recipe, "fit_reference_stats", lambda *parts: recorded.append(record(*parts)) or recorded[0]
     )
     settings = debug_settings("train.epochs=3", "train.refit=true")
     model, data = Predictor.load(train_local(settings).run), Dataset(settings.data)
@@ -81,7 +81,7 @@ def test_a_refit_learns_validation_too_but_never_indexes_it(debug_settings, monk
     assert indexed == {row.id for row in rows if row.split == "train"}
     # The refitted model knows the validation answers, so it is the selected one that was judged.
     [selected] = recorded
-    stored = Experience.load(open_model(model.uri)[0])
+    stored = ReferenceStats.load(open_model(model.uri)[0], model.card.task)
     assert stored.outcomes.chance.tolist() == selected.outcomes.chance.tolist()
     assert stored.images.points.tolist() != selected.images.points.tolist()
 

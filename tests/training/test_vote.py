@@ -3,9 +3,8 @@ import torch
 
 from repsnet.data.dataset import Dataset
 from repsnet.errors import RepsNetError
-from repsnet.inference.answering import encode_cases
 from repsnet.inference.predictor import Predictor
-from repsnet.model import vote
+from repsnet.models.repsnet import kernel_head
 from repsnet.training.run import train_local
 
 VOTING = "model.vote.weight=16"
@@ -28,25 +27,27 @@ def test_a_saved_vote_recalls_answers_that_the_network_has_not_learned(debug_set
 
 @pytest.mark.parametrize("blind", [False, True])
 @torch.no_grad()
-def test_only_training_questions_outside_the_fields_vote_and_are_voted_on(student, riddles, blind):
-    own, data = student(f"data={riddles}", VOTING, f"model.blind={blind}"), Dataset(riddles)
-    network = own.network
-    assert network.vote.says.any(dim=1).sum() == network.vote.voters == data.count("train")
-    encoded = encode_cases(network, own.features, data, list(data.cases("validation")))
-    voted = network.opinions(encoded)
+def test_only_training_questions_outside_the_fields_vote_and_are_voted_on(
+    components, riddles, blind
+):
+    own, data = components(f"data={riddles}", VOTING, f"model.blind={blind}"), Dataset(riddles)
+    network = own.model
+    assert network.vote.says.any(dim=1).sum() == network.vote.n_support == data.count("train")
+    encoded = network.encode_cases(data, list(data.cases("validation")))
+    voted = network.classify(encoded)
     network.vote = None
-    changed = (voted.fused != network.opinions(encoded).fused).any(dim=1)
+    changed = (voted.fused != network.classify(encoded).fused).any(dim=1)
     assert torch.equal(changed, encoded.field < 0) and voted.fused.isfinite().all()
 
 
-def test_too_many_voters_are_sampled(student, riddles, monkeypatch):
-    monkeypatch.setattr(vote, "_MOST_VOTERS", 12)
-    says = student(f"data={riddles}", VOTING).network.vote.says
+def test_too_many_voters_are_sampled(components, riddles, monkeypatch):
+    monkeypatch.setattr(kernel_head, "_MOST_SUPPORT", 12)
+    says = components(f"data={riddles}", VOTING).model.vote.says
     assert len(says) == 12 and says.any(dim=1).sum() > 6
 
 
-def test_a_dataset_of_fields_alone_has_no_vote(student):
-    assert student(VOTING).network.vote is None
+def test_a_dataset_of_fields_alone_has_no_vote(components):
+    assert components(VOTING).model.vote is None
 
 
 def test_a_vote_on_an_encoder_that_moves_is_refused(debug_settings):

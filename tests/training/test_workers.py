@@ -9,71 +9,38 @@ import torch
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
 from repsnet.data.phantoms import write_phantoms
-from repsnet.inference.card import open_model
-from repsnet.inference.features import ImageFeatures
-from repsnet.inference.stored import load_network
-from repsnet.training.experience import record_experience
-from repsnet.training.group import Group
-from repsnet.training.lessons import targets_of
-from repsnet.training.loop import Loop, Phase
-from repsnet.training.objective import Supervised
-from repsnet.training.plan import Visit
-from repsnet.training.prior import Prior
-from repsnet.training.setup import new_student
-from repsnet.training.validation import Validation
+from repsnet.distributed import DistContext
+from repsnet.inference.metadata import load_model, open_model
+from repsnet.training.recipe import build_components
+from repsnet.training.trainer import Phase, Trainer
+from repsnet.training.validation import Validation, fit_reference_stats
 
 pytestmark = pytest.mark.slow
 
-ALONE = Group(torch.device("cpu"))
+ALONE = DistContext(torch.device("cpu"))
 
 
-@pytest.fixture(scope="module")
-def on_two_workers(ray_cluster, tmp_path_factory):
-    import ray
+def test_an_fp16_overflow_in_one_shard_makes_every_worker_skip_the_step(
+    debug_settings, on_two_workers
+):
+    settings = debug_settings("train.sharding=fsdp", "train.precision=fp16", "train.batch_size=2")
 
-    rendezvous = (tmp_path_factory.mktemp("workers") / "rendezvous").as_uri()
+    def steps(group):
+        own = build_components(settings, Dataset(settings.data), ["train"], group)
+        phase = Phase("test", "select", own.model, own.loader, own.memory, 1, 1)
+        trainer, weight, moved = Trainer(own.parallel, phase), own.model.norm.weight, []
+        trainer._scaler = torch.GradScaler("cpu", init_scale=8)
+        trainer.start_epoch()
+        for overflows in (True, False):
+            before = weight.to_local().clone()
+            trainer.backward(own.loader.read(own.loader.sampler.global_batch(0)))
+            if overflows and not group.is_main:
+                weight.grad.to_local()[0] = torch.inf
+            trainer._update()
+            moved.append(not torch.equal(before, weight.to_local()))
+        return moved, trainer._scaler.get_scale()
 
-    @ray.remote(num_cpus=0)
-    class Worker:
-        def __init__(self, rank):
-            torch.distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=2)
-
-        def run(self, task):
-            return task(Group.current(torch.device("cpu")))
-
-    workers = [Worker.remote(rank) for rank in range(2)]
-    yield lambda task: ray.get([worker.run.remote(task) for worker in workers], timeout=300)
-    for worker in workers:
-        ray.kill(worker)
-
-
-@pytest.mark.parametrize("studies", [7, 1], ids=["uneven shares", "one worker idle"])
-def test_two_workers_give_the_unclipped_gradients_of_one(debug_settings, on_two_workers, studies):
-    settings = debug_settings(
-        *("model.dropout=0", "model.decoder.dropout=0", "model.findings.probe=false"),
-        *("model.vision.backbone=random:resnet", "model.vision.frozen=false"),
-        *("model.vision.freeze_batch_norm=true", "images.augment.rotation=10"),
-    )
-
-    def step(group):
-        own = new_student(settings, Dataset(settings.data), ["train"], group)
-        objective = Supervised(own.network, own.features, own.prior, group)
-        keys = objective.start_epoch()
-        shares = own.feed.read([Visit(n, range(own.feed.sizes[n]), n) for n in range(studies)])
-        loop = Loop(own.network, Phase("test", "select", objective, own.feed, 1, 1), group)
-        losses = dict(zip(objective.names, loop.backward(shares), strict=True))
-        named = own.network.named_parameters()
-        tokens = sum(len(target.tokens) for target in targets_of(shares[0].lessons))
-        return losses, {name: p.grad for name, p in named if p.grad is not None}, keys, tokens
-
-    losses, gradients, keys, tokens = step(ALONE)
-    first, second = on_two_workers(step)
-    assert first[3] != second[3] and first[3] + second[3] == tokens
-    assert gradients["vision.backbone.embedder.embedder.convolution.weight"].abs().max() > 1e-3
-    assert studies == 1 or losses["contrast"] > 0.01
-    for worker in (first, second):
-        torch.testing.assert_close(worker[:3], (losses, gradients, keys), atol=1e-5, rtol=0)
-    assert torch.equal(first[2], second[2])  # the prior-context index
+    assert on_two_workers(steps) == [([False, True], 4)] * 2
 
 
 def test_two_workers_score_a_split_of_21_rows_as_one_does(debug_run, on_two_workers, tmp_path):
@@ -93,9 +60,7 @@ def test_two_workers_score_a_split_of_21_rows_as_one_does(debug_run, on_two_work
     assert data.splits["validation"] == 21
 
     def score(group):
-        network = load_network(*open_model(debug_run))
-        features = ImageFeatures(network)
-        validate = Validation(network, features, Prior(network, features, data, group), data, group)
+        validate = Validation(load_model(*open_model(debug_run)), data, group, None)
         return validate(), [row.id for case in validate._cases for row in case.examples]
 
     scores, ids = score(ALONE)
@@ -107,11 +72,13 @@ def test_two_workers_score_a_split_of_21_rows_as_one_does(debug_run, on_two_work
 
 def test_two_workers_record_the_experience_of_one(debug_run, phantom_dataset, on_two_workers):
     def record(group):
-        network, data = load_network(*open_model(debug_run)), Dataset(phantom_dataset)
-        return asdict(record_experience(network, ImageFeatures(network), data, group))
+        data = Dataset(phantom_dataset)
+        parts = asdict(fit_reference_stats(load_model(*open_model(debug_run)), data, group, None))
+        return parts, [list(part.pop("origins", ())) for part in parts.values()]
 
-    alone = record(ALONE)
-    for worker in on_two_workers(record):
+    alone, origins = record(ALONE)
+    for worker, its_origins in on_two_workers(record):
+        assert its_origins == origins
         torch.testing.assert_close(worker, alone, atol=1e-4, rtol=0)
 
 
@@ -119,9 +86,24 @@ def test_two_workers_fit_the_vote_of_one(debug_settings, riddles, on_two_workers
     settings = debug_settings(f"data={riddles}", "model.vote.weight=1")
 
     def fit(group):
-        return new_student(settings, Dataset(riddles), ["train"], group).network.vote.state_dict()
+        return build_components(
+            settings, Dataset(riddles), ["train"], group
+        ).model.vote.state_dict()
 
     alone = fit(ALONE)
     assert alone["says"].any()
     for worker in on_two_workers(fit):
         torch.testing.assert_close(worker, alone, atol=1e-3, rtol=0)
+
+
+def test_two_workers_fit_the_planner_of_one(debug_settings, on_two_workers):
+    settings = debug_settings("model.findings.derive=true")
+
+    def fit(group):
+        components = build_components(settings, Dataset(settings.data), ["train"], group)
+        return components.model.planner.state_dict(), asdict(components.planned)
+
+    alone = fit(ALONE)
+    assert alone[0]["weight"].any()
+    for worker in on_two_workers(fit):
+        torch.testing.assert_close(worker, alone, atol=1e-2, rtol=0)

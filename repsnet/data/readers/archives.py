@@ -31,8 +31,8 @@ class _TooLargeError(Exception):
     pass
 
 
-class _Rationed(io.RawIOBase):
-    """tarfile believes the size of a header's long name, and reads it whole."""
+class _BoundedReader(io.RawIOBase):
+    """A stream with a read limit, since tarfile trusts the size of a header's long name."""
 
     def __init__(self, stream: gzip.GzipFile) -> None:
         self._stream, self._allowed = stream, 0
@@ -86,16 +86,16 @@ def _zipped(stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
 
 def _tarred(stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
     with gzip.GzipFile(fileobj=stream) as unzipped:
-        rationed = _Rationed(unzipped)
-        rationed.next_member()
-        with tarfile.open(fileobj=rationed, mode="r|") as archive:
+        bounded = _BoundedReader(unzipped)
+        bounded.next_member()
+        with tarfile.open(fileobj=bounded, mode="r|") as archive:
             for count, member in enumerate(archive, start=1):
                 if count > MAX_MEMBERS or member.size > MAX_REPORT_BYTES or member.issparse():
                     raise _TooLargeError
                 if member.isreg() and (file := archive.extractfile(member)):
                     yield member.name, file.read()
-                rationed.next_member()
-        while rationed.read():  # gzip's checksum is at the end, and tarfile stops before it
+                bounded.next_member()
+        while bounded.read():  # gzip's checksum is at the end, and tarfile stops before it
             pass
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers import published
-from repsnet.data.readers.cells import HEADER_WITHIN, Record
+from repsnet.data.readers import common
 from repsnet.data.readers.columns import header_names, simplified
-from repsnet.data.readers.published import Images, image_id, required, unquoted
+from repsnet.data.readers.common import CollectionImages, image_id, unquoted
+from repsnet.data.readers.records import HEADER_WITHIN, Record
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account, Answered, BadRowError, Row
+from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceRow
 from repsnet.data.schema import CAPTION_QUESTION
 
 # ImageCLEF's concept files have "Caption" in their names too.
@@ -22,14 +22,14 @@ _LINK = re.compile(r"([^\t]+)\t.*/(PMC\d+)\.tar\.gz.*\t([^\t]+)")
 
 
 def is_imageclef(source: Source) -> bool:
-    return published.any_opens(source, published.named(source, _FILES), _has_captions)
+    return common.any_opens(source, common.named(source, _FILES), _has_captions)
 
 
 def is_roco(source: Source) -> bool:
     def has_its_ids(start: str) -> bool:
         return _has_captions(start) and bool(re.search(r'^"?ROCO(v2)?_', start, re.MULTILINE))
 
-    return published.any_opens(source, published.named(source, _FILES), has_its_ids)
+    return common.any_opens(source, common.named(source, _FILES), has_its_ids)
 
 
 def _has_captions(start: str) -> bool:
@@ -39,7 +39,7 @@ def _has_captions(start: str) -> bool:
 
 
 def _has_header(start: str) -> bool:
-    """With further columns, only the ids tell it from a user's own table."""
+    """Whether it has a caption file's header. With further columns, the ids must fit too."""
     for line in start.splitlines()[:HEADER_WITHIN]:
         names = set(map(simplified, re.split(r"[,;|\t]", line))) - {""}
         if {"id", "caption"} <= names:
@@ -48,55 +48,57 @@ def _has_header(start: str) -> bool:
     return False
 
 
-def read_captions(source: Source, options: IngestOptions, account: Account) -> Iterator[Row]:
-    published.refuse_columns(options, "A caption file")
-    folder = published.around(source)
-    images = Images(folder)
-    for name in _caption_files(source, account):
-        if _has_header(published.opening(source, name)):
-            records = published.records(source, name, ("id", "caption"), options, account)
+def read_captions(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
+    common.refuse_columns(options, "A caption file")
+    folder = common.around(source)
+    images = CollectionImages(folder)
+    for name in _caption_files(source, log):
+        if _has_header(common.opening(source, name)):
+            records = common.records(source, name, ("id", "caption"), options, log)
         else:
-            records = _headerless(source, name, options, account)
-        make = partial(_row, images, name, _downloaded(folder, name, options, account))
-        yield from published.rows_of(records, make, options, account)
+            records = _headerless(source, name, options, log)
+        make = partial(_row, images, name, _downloaded(folder, name, options, log))
+        yield from common.rows_of(records, make, options, log)
 
 
-def _caption_files(source: Source, account: Account) -> list[str]:
+def _caption_files(source: Source, log: IngestLog) -> list[str]:
     if source.is_file:
         return source.names
-    names = published.recognised(source, _FILES, _has_captions, account)
+    names = common.recognised(source, _FILES, _has_captions, log)
     if not names:
-        raise published.missing(source, "caption file", "ImageCLEF's or ROCO's captions")
+        raise common.missing(source, "caption file", "ImageCLEF's or ROCO's captions")
     radiology = [name for name in names if "non-radiology/" not in name]
     if radiology and radiology != names:
-        account.note("The non-radiology folders were not read. To read one, name it as a source.")
+        log.note("The non-radiology folders were not read. To read one, name it as a source.")
     return radiology or names
 
 
 def _headerless(
-    source: Source, name: str, options: IngestOptions, account: Account
+    source: Source, name: str, options: IngestOptions, log: IngestLog
 ) -> Iterator[Record]:
-    for where, line in published.lines(source, name, options, account):
-        if found := re.fullmatch(r"([^|\t]+)[|\t](.*)", line, re.DOTALL):
-            yield Record(where, {"id": unquoted(found[1]), "caption": unquoted(found[2])})
+    for where, line in common.lines(source, name, options, log):
+        if match := re.fullmatch(r"([^|\t]+)[|\t](.*)", line, re.DOTALL):
+            yield Record(where, {"id": unquoted(match[1]), "caption": unquoted(match[2])})
         else:
-            account.fault(where, BadRowError("the line is not an id, a tab and a caption"))
+            log.fault(where, BadRowError("the line is not an id, a tab and a caption"))
 
 
 def _downloaded(
-    folder: Source, name: str, options: IngestOptions, account: Account
+    folder: Source, name: str, options: IngestOptions, log: IngestLog
 ) -> Mapping[str, str]:
-    """ROCO's script names a figure after its article and its file, both given in dlinks.txt."""
+    """File names by figure id, from dlinks.txt, as ROCO's download script names them."""
     links = posixpath.join(posixpath.dirname(name), "dlinks.txt")
     if links not in folder.names:
         return {}
-    found = (_LINK.fullmatch(line) for _, line in published.lines(folder, links, options, account))
-    return {link[1]: f"{link[2]}_{link[3].strip()}" for link in found if link}
+    matches = (_LINK.fullmatch(line) for _, line in common.lines(folder, links, options, log))
+    return {link[1]: f"{link[2]}_{link[3].strip()}" for link in matches if link}
 
 
-def _row(images: Images, file: str, downloaded: Mapping[str, str], record: Record) -> Row:
-    figure = image_id(required(record, "id"))
-    answered = Answered(CAPTION_QUESTION, required(record, "caption"), "open", figure)
-    row = Row(record.where, figure, (), (answered,), published.split_of(file))
+def _row(
+    images: CollectionImages, file: str, downloaded: Mapping[str, str], record: Record
+) -> SourceRow:
+    figure = image_id(record.required("id"))
+    pair = QAPair(CAPTION_QUESTION, record.required("caption"), "open", figure)
+    row = SourceRow(record.where, figure, (), (pair,), common.split_of(file))
     name = figure if images.find(figure) else downloaded.get(figure, figure)
     return images.given_to(row, name, file)

@@ -17,12 +17,14 @@ _SYNONYMS = {
     "answer": "answer answers caption captions report reporttext findings impression text "
     "description label",
     "question": "question questions questiontext prompt query",
+    "conversation": "conversations conversatons conversation messages",  # the second is LLaVA-Med's
     "study_id": "studyid studyuid studyinstanceuid accession accessionnumber examid",
     "patient_id": "patientid patient subjectid mrn patientnumber patientno",
     "split": "split subset partition set",
     "kind": "kind",
     "context": "context indication clinicalhistory history",
     "view": "view viewposition projection",
+    "modality": "modality imagingmodality",
     "alternatives": "alternatives acceptedanswers",
     "answer_type": "answertype",
     "category": "category questiontype",
@@ -30,6 +32,11 @@ _SYNONYMS = {
     "synthetic": "synthetic",
 }
 _FURTHER_IMAGE = re.compile(r"(image|img)(path|file)?\d+|(frontal|lateral)(image|path|file)?")
+_PATIENT = re.compile(  # where none has one of the names above
+    r"(\w*(patient|subject|participant)|pat|pt|person)(id|uid|no|nr|num|number|key|code|hash|"
+    r"identifier)(hash|hashed|anon|deid)?|(anon|deid|hashed|patient|metadata)?mrn|pid|empi|subject|"
+    r"medicalrecord(number|no)|nhs(number|no)"
+)
 _METADATA_PREFIX = "metadata."
 _USUAL_HEADINGS = ("findings", "impression")
 _LISTED, _LONGEST_NAME = 50, 40
@@ -84,6 +91,7 @@ class Columns:
     metadata: Mapping[str, str]  # the name to store -> the column
     unused: tuple[str, ...]
     headings: tuple[str, ...]  # sections that stand under headings in the answer column
+    heading_names: Mapping[str, str]
 
 
 def find_column(header: Sequence[str], wanted: str, table: str) -> str:
@@ -99,7 +107,7 @@ def find_column(header: Sequence[str], wanted: str, table: str) -> str:
 def match_columns(
     header: Sequence[str], options: IngestOptions, table: str, *, images: bool = True
 ) -> Columns:
-    """Without `images` it is a table of reports, whose images and other facts are elsewhere."""
+    """Assign roles to a header's columns. Without `images`, it is a table of reports only."""
     for role in options.columns:
         if role not in _SYNONYMS:
             raise RepsNetError(f'"{role}" is not a role. {_choices(role, list(_SYNONYMS))}')
@@ -125,29 +133,60 @@ def match_columns(
         unwanted.update(_SYNONYMS["answer"].split())
     for role, synonyms in _SYNONYMS.items():
         found = next((key for key in synonyms.split() if key in free.keys() - unwanted), None)
-        if found and role not in roles and (images or role not in ("image", "view")):
+        if found and role not in roles and (images or role not in ("image", "view", "modality")):
             roles[role] = find_column([n for n in header if n not in taken], found, table)
             find_column(header, roles[role], table)  # refuses two columns of one name
+    if "patient_id" not in roles and (patient := _patient_column(free, table)):
+        roles["patient_id"] = patient
+    _choose_conversation(roles, options, table)
     told = options.headings or "answer" in options.columns or "question" in roles
     if not told and simplified(roles.get("answer", "")) == "findings" and "impression" in free:
         sections = roles.pop("answer"), free["impression"]
 
-    pictures = [roles["image"]] if "image" in roles else []
+    image_columns = [roles["image"]] if "image" in roles else []
     if "image" not in options.columns:
-        pictures += further
-    missing = [] if pictures or not images else ["image"]
-    if "answer" not in roles and (told or not (fields or sections)):
+        image_columns += further
+    missing = [] if image_columns or not images else ["image"]
+    if not {"answer", "conversation"} & roles.keys() and (told or not (fields or sections)):
         missing.append("answer")
     if missing:
         raise RepsNetError(
             f"{table}: no {' and no '.join(missing)} column among: {_listed(header)}. "
             f"Name it with --column {missing[0]}=NAME."
         )
-    used = {*roles.values(), *pictures, *fields, *sections, *metadata.values()}
+    used = {*roles.values(), *image_columns, *fields, *sections, *metadata.values()}
     used.update(present.get(simplified(name), "") for name in options.cohort_columns)
     unused = tuple(name for name in header if name not in used)
     headings = (options.sections or _USUAL_HEADINGS) if options.headings else ()
-    return Columns(roles, tuple(pictures), fields, sections, metadata, unused, headings)
+    names = options.heading_names
+    return Columns(roles, tuple(image_columns), fields, sections, metadata, unused, headings, names)
+
+
+def _patient_column(free: Mapping[str, str], table: str) -> str | None:
+    found = [name for key, name in free.items() if _PATIENT.fullmatch(key)]
+    if found[1:]:
+        raise RepsNetError(
+            f'{table}: "{found[0]}" or "{found[1]}" could say who the patient is. Choose with '
+            f'--column "patient_id={found[0]}" or --column "patient_id={found[1]}".'
+        )
+    return found[0] if found else None
+
+
+def _choose_conversation(roles: dict[str, str], options: IngestOptions, table: str) -> None:
+    """Resolve a table with both a conversation and an answer column to one of them."""
+    if "conversation" not in roles:
+        return
+    if "conversation" not in options.columns and ("answer" in options.columns or options.headings):
+        del roles["conversation"]
+    elif "conversation" in options.columns or "answer" not in roles:
+        roles.pop("answer", None)
+        roles.pop("question", None)
+    else:
+        raise RepsNetError(
+            f'{table}: "{roles["conversation"]}" or "{roles["answer"]}" could hold the answers. '
+            f'Choose with --column "conversation={roles["conversation"]}" or '
+            f'--column "answer={roles["answer"]}".'
+        )
 
 
 def _named_columns(header: Sequence[str], options: IngestOptions, table: str) -> dict[str, str]:
@@ -168,7 +207,7 @@ def _named_columns(header: Sequence[str], options: IngestOptions, table: str) ->
 
 
 def _listed(names: Sequence[str]) -> str:
-    """A table without a header has a report where a name should be, which must not be printed."""
+    """Column names for a message. A long one may be a report, and is not printed."""
     shown = [name if len(name) <= _LONGEST_NAME else "(a long text)" for name in names[:_LISTED]]
     return ", ".join(shown + ["..."] * (len(names) > _LISTED))
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 
@@ -10,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from repsnet.data import limits
-from repsnet.data.readers.cells import Record, Table
 from repsnet.data.readers.json_tables import read_json
-from repsnet.data.readers.text_tables import decode_text, read_delimited
-from repsnet.data.rows import Account
+from repsnet.data.readers.records import Record, RecordTable, read_delimited
+from repsnet.data.rows import IngestLog
 from repsnet.errors import RepsNetError
 from repsnet.storage.files import open_input, read_bytes
+from repsnet.text.decoding import WESTERN, decode
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TEXT_SUFFIXES = (".csv", ".tsv", *_JSON_SUFFIXES)
@@ -28,8 +29,8 @@ _CHUNK = 2**22
 
 
 def open_tables(
-    uri: str, name: str, known: frozenset[str], account: Account, encoding: str | None = None
-) -> list[Table]:
+    uri: str, name: str, known: frozenset[str], log: IngestLog, encoding: str | None = None
+) -> list[RecordTable]:
     """The tables in a file. Its first bytes say what it is, since names often do not."""
     with open_input(uri) as stream:
         start = stream.read(8)
@@ -38,28 +39,37 @@ def open_tables(
     if start.startswith(b"PK\x03\x04"):
         from repsnet.data.readers.workbook import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(_content(uri, name), name, known, account)
+        return read_workbook(_content(uri, name), name, known, log)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise RepsNetError(f"{name}: an old or password-protected workbook. Save it as .xlsx.")
     if start.startswith((b"\x89PNG", b"\xff\xd8", b"%PDF")):
         raise RepsNetError(f"{name}: not a table. Give a CSV, JSON, Parquet or xlsx file.")
-    text = read_text(uri, name, account, encoding)
+    text = read_text(uri, name, log, encoding)
     if not text or text.isspace():
         raise RepsNetError(f"{name}: the file is empty. Export the table again.")
     if text.startswith("version https://git-lfs"):
         raise RepsNetError(f"{name}: only a Git LFS pointer. Run `git lfs pull` in its folder.")
     named_json = name.lower().removesuffix(".gz").endswith(_JSON_SUFFIXES)
     if named_json or "".join(text[:256].split()).startswith(('{"', "[{")):
-        return read_json(text, name, known, account)
-    return [read_delimited(text, name, known, account)]
+        return read_json(text, name, known, log)
+    return [read_delimited(text, name, known, log)]
 
 
-def read_text(uri: str, name: str, account: Account, encoding: str | None = None) -> str:
+def read_text(uri: str, name: str, log: IngestLog, encoding: str | None = None) -> str:
     """A text file within the size limit, which may be gzipped."""
     data = _content(uri, name)
     if data.startswith(b"\x1f\x8b"):
         data = _unzipped(data, name)
-    return decode_text(data, name, account, encoding)
+    decoded = decode(data, encoding)
+    if not decoded or re.search(r"[\x01-\x08]", decoded.text[:4096]):
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise RepsNetError(
+            f"{name}: the file is not {expected} text, or is cut short. Save it as UTF-8, or name "
+            "its encoding, as in --encoding cp1251."
+        )
+    if decoded.encoding == WESTERN and not encoding:
+        log.note(f"{name} was read as Windows-1252. If accents look wrong, pass --encoding.")
+    return decoded.text.rstrip("\0\x1a")  # padding, and DOS's end of file
 
 
 def _content(uri: str, name: str) -> bytes:
@@ -78,7 +88,7 @@ def _unzipped(data: bytes, name: str) -> bytes:
         raise RepsNetError(f"{name}: the file is damaged or cut short. Copy it again.") from error
 
 
-def _read_parquet(uri: str, name: str) -> Table:
+def _read_parquet(uri: str, name: str) -> RecordTable:
     damaged = RepsNetError(f"{name}: the Parquet file is damaged or cut short. Copy it again.")
     try:
         with open_input(uri) as stream:
@@ -102,7 +112,7 @@ def _read_parquet(uri: str, name: str) -> Table:
             raise damaged from error
 
     labels = {column: names for column, names in labels.items() if column in schema.names}
-    return Table(name, schema.names, records())
+    return RecordTable(name, schema.names, records())
 
 
 def _class_labels(metadata: Mapping[bytes, bytes]) -> dict[str, dict[int, str]]:

@@ -3,13 +3,17 @@
 import re
 from collections import Counter
 
-from repsnet.data.readers.columns import SPLIT_NAMES
+from repsnet.data.readers.columns import SPLIT_NAMES, simplified
 from repsnet.data.readers.files import TABLE_SUFFIXES
 from repsnet.data.readers.source import Source
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
 
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_COCO_OTHERS = re.compile(r"annotations/(instances|person_keypoints)_\w+\.json$")
+_SPLIT_FOLDER = re.compile(
+    rf"(?:images?|imgs?|data)?({'|'.join(SPLIT_NAMES)})(?:images?|imgs?|data|split|set|\d+)?"
+)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}")
 
 
@@ -34,6 +38,7 @@ def _table_files(source: Source) -> list[str]:
         if name.lower().endswith(TABLE_SUFFIXES)
         and not name.endswith(_NOT_DATA)
         and not name.startswith(written)
+        and not _COCO_OTHERS.search(name)
     ]
     if "manifest.json" in names and any(name.endswith("/examples.parquet") for name in names):
         raise RepsNetError(f"{source.uri}: this is a dataset already. Give its source instead.")
@@ -55,6 +60,12 @@ def _table_files(source: Source) -> list[str]:
     if twice := [stem for stem, count in stems.items() if count > 1]:
         raise RepsNetError(f'{source.uri}: "{twice[0]}" is there in two formats. Keep one.')
     return names
+
+
+def split_of_folder(path: str) -> Split | None:
+    """The split of an image under "test/" or "val2017/", but not under "stress test/"."""
+    found = (_SPLIT_FOLDER.fullmatch(simplified(name)) for name in reversed(path.split("/")[:-1]))
+    return next((SPLIT_NAMES[folder[1]] for folder in found if folder), None)
 
 
 def split_named(name: str) -> Split | None:

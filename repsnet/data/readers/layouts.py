@@ -12,13 +12,13 @@ from repsnet.data.readers.slake import is_slake, read_slake
 from repsnet.data.readers.source import Source
 from repsnet.data.readers.vqa_med import is_vqa_med, read_vqa_med
 from repsnet.data.readers.vqa_rad import is_vqa_rad, read_vqa_rad
-from repsnet.data.rows import Account, Row
+from repsnet.data.rows import IngestLog, SourceRow
 
 
 @dataclass(frozen=True)
 class Layout:
     detect: Callable[[Source], bool]
-    read: Callable[[Source, IngestOptions, Account], Iterator[Row]]
+    read: Callable[[Source, IngestOptions, IngestLog], Iterator[SourceRow]]
 
 
 # In the order of detection.

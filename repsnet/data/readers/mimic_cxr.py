@@ -2,21 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers import published
+from repsnet.data.readers import common
+from repsnet.data.readers.answers import note_unplaced
 from repsnet.data.readers.archives import archived_reports, read_report
-from repsnet.data.readers.cells import Record, cell_text
 from repsnet.data.readers.columns import SPLIT_NAMES, question_for, simplified
-from repsnet.data.readers.published import image_id, required
+from repsnet.data.readers.common import image_id
+from repsnet.data.readers.records import Record, cell_text
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account, Answered, BadRowError, Row, SourceImage, counted
+from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceImage, SourceRow, counted
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
-from repsnet.text.sections import section_name, split_sections
+from repsnet.text.sections import Sections, section_name, split_sections
 
 _IMAGE = re.compile(r"(?:^|/)p(\d{8})/s(\d{8})/[^/]+\.(?:jpe?g|png|dcm)$", re.IGNORECASE)
 _REPORT = re.compile(r"(?:^|/)p(\d{8})/s(\d{8})\.txt$", re.IGNORECASE)
@@ -26,7 +27,7 @@ _FRONTAL = ("pa", "ap")
 
 
 @dataclass(slots=True)
-class _Study:
+class _MimicStudy:
     patient: str = ""
     report: str | bytes | None = None  # a file's URI, or its content
     files: dict[str, str] = field(default_factory=dict)  # by dicom_id
@@ -36,39 +37,42 @@ class _Study:
 
 
 def is_mimic_cxr(source: Source) -> bool:
-    """Not by its images alone: other collections bring their own table for them."""
+    """Whether it has MIMIC-CXR's reports or tables. Other collections reuse its images."""
     if source.is_file:
         return False
-    own_files = published.named(source, f"{_ARCHIVE}|{_TABLE.format('split|metadata')}")
+    own_files = common.named(source, f"{_ARCHIVE}|{_TABLE.format('split|metadata')}")
     return bool(own_files) or any(map(_REPORT.search, source.names))
 
 
-def read_mimic_cxr(source: Source, options: IngestOptions, account: Account) -> Iterator[Row]:
-    published.refuse_columns(options, "MIMIC-CXR", sections=True)
+def read_mimic_cxr(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
+    common.refuse_columns(options, "MIMIC-CXR", sections=True)
     studies = _studies(source)
-    split_files = published.named(source, _TABLE.format("split"))
+    split_files = common.named(source, _TABLE.format("split"))
     divided = bool(split_files) and not options.resplit
     if divided:
-        for study, record in _by_study(source, split_files[0], "split", studies, options, account):
+        for study, record in _by_study(source, split_files[0], "split", studies, options, log):
             study.splits.add(SPLIT_NAMES.get(simplified(str(record.cells["split"]))))
     elif not options.resplit:
-        account.note("No mimic-cxr-2.0.0-split.csv: the splits are not the published ones.")
-    columns = _add_tables(source, studies, options, account)
+        log.note("No mimic-cxr-2.0.0-split.csv: the splits are not the published ones.")
+    columns = _add_tables(source, studies, options, log)
     records = (
         Record(f"p{study.patient}/s{number}", {"study_id": number, **columns, **study.cells})
         for number, study in sorted(studies.items())
     )
     sections = list(dict.fromkeys(map(section_name, options.sections))) or ["findings"]
-    yield from published.rows_of(
-        records, partial(_row, source, studies, sections, divided), options, account
+    unplaced: list[str] = []
+    split = partial(_sections, sections, options.heading_names, unplaced)
+    yield from common.rows_of(
+        records, partial(_row, source, studies, sections, split, divided), options, log
     )
+    note_unplaced(unplaced, log)
     absent = sum(len(s.views.keys() - s.files.keys()) for s in studies.values() if s.files)
     if absent:
-        account.note(f"The studies were read without {counted(absent, 'image')} not downloaded.")
+        log.note(f"The studies were read without {counted(absent, 'image')} not downloaded.")
 
 
-def _studies(source: Source) -> dict[str, _Study]:
-    studies: dict[str, _Study] = defaultdict(_Study)
+def _studies(source: Source) -> dict[str, _MimicStudy]:
+    studies: dict[str, _MimicStudy] = defaultdict(_MimicStudy)
     for name in source.names:
         if found := _IMAGE.search(name):
             files, key = studies[found[2]].files, image_id(name)
@@ -79,9 +83,9 @@ def _studies(source: Source) -> dict[str, _Study]:
         if found:
             studies[found[2]].patient = found[1]
     if not any(study.files for study in studies.values()):
-        raise published.missing(source, "image under files/p10/p10000032/", "MIMIC-CXR")
+        raise common.missing(source, "image under files/p10/p10000032/", "MIMIC-CXR")
     if not all(study.report for study in studies.values()):
-        for name in published.named(source, _ARCHIVE)[:1]:
+        for name in common.named(source, _ARCHIVE)[:1]:
             for member, data in archived_reports(source.file(name), name, ".txt"):
                 if found := _REPORT.search(member):
                     study = studies[found[2]]
@@ -98,33 +102,33 @@ def _by_study(
     source: Source,
     name: str,
     column: str,
-    studies: Mapping[str, _Study],
+    studies: Mapping[str, _MimicStudy],
     options: IngestOptions,
-    account: Account,
-) -> Iterator[tuple[_Study, Record]]:
-    for record in published.records(source, name, ("study_id", column), options, account):
+    log: IngestLog,
+) -> Iterator[tuple[_MimicStudy, Record]]:
+    for record in common.records(source, name, ("study_id", column), options, log):
         number = str(record.cells["study_id"]).strip().removeprefix("s").removesuffix(".0")
         if number in studies:
             yield studies[number], record
 
 
 def _add_tables(
-    source: Source, studies: Mapping[str, _Study], options: IngestOptions, account: Account
+    source: Source, studies: Mapping[str, _MimicStudy], options: IngestOptions, log: IngestLog
 ) -> dict[str, None]:
     """Adds views, and the columns that the user asks about. Returns those that exist."""
     wanted, columns = (*options.keep, *options.cohort_columns), set[str]()
     for kind, column in (("metadata", "dicom_id"), ("chexpert", "subject_id")):
         if kind == "chexpert" and not wanted:
             break
-        for name in published.named(source, _TABLE.format(kind))[:1]:
-            for study, record in _by_study(source, name, column, studies, options, account):
+        for name in common.named(source, _TABLE.format(kind))[:1]:
+            for study, record in _by_study(source, name, column, studies, options, log):
                 try:
                     facts = record.facts(wanted)
                     if kind == "metadata":
                         view = record.facts(["ViewPosition"]).get("ViewPosition", "")
-                        study.views[required(record, column)] = view.lower() or None
+                        study.views[record.required(column)] = view.lower() or None
                 except BadRowError as error:
-                    account.fault(record.where, error)
+                    log.fault(record.where, error)
                 else:
                     columns.update(facts)
                     study.cells = {key: text for key, text in facts.items() if text} | study.cells
@@ -133,12 +137,13 @@ def _add_tables(
 
 def _row(
     source: Source,
-    studies: Mapping[str, _Study],
+    studies: Mapping[str, _MimicStudy],
     sections: Sequence[str],
+    split: Callable[[str | bytes | None, str], Sections],
     divided: bool,
     record: Record,
-) -> Row | str:
-    number = required(record, "study_id")
+) -> SourceRow | str:
+    number = record.required("study_id")
     study, name = studies[number], f"s{number}"
     if not study.files:
         return "its images were not downloaded"
@@ -146,9 +151,10 @@ def _row(
         return "not in the split file"
     if None in study.splits or len(study.splits) > 1:
         raise BadRowError("the split file does not give it one of train, validate and test")
-    texts = _sections(study.report, sections)
+    found = split(study.report, record.where)
+    texts = found.texts
     answers = tuple(
-        Answered(question_for(section), texts[section], "open", f"{name}:{section}")
+        QAPair(question_for(section), texts[section], "open", f"{name}:{section}")
         for section in sections
         if section in texts
     )
@@ -159,18 +165,24 @@ def _row(
         for key, file in sorted(study.files.items())
     ]
     images.sort(key=lambda image: image.view not in _FRONTAL)
-    row = Row(record.where, name, tuple(images), answers, next(iter(study.splits), None))
-    context = None if "indication" in sections else texts.get("indication")
-    return replace(row, patient_id=f"p{study.patient}", context=context)
+    row = SourceRow(record.where, name, tuple(images), answers, next(iter(study.splits), None))
+    return replace(row, patient_id=f"p{study.patient}", context=found.context(sections))
 
 
-def _sections(report: str | bytes | None, wanted: Sequence[str]) -> dict[str, str]:
+def _sections(
+    wanted: Sequence[str],
+    own: Mapping[str, str],
+    unplaced: list[str],
+    report: str | bytes | None,
+    where: str,
+) -> Sections:
     if report is None:
         raise BadRowError("no report")
     try:
         text = (read_report(report) if isinstance(report, str) else report).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise BadRowError("the report is not UTF-8") from None
-    sections = split_sections(cell_text(text, "report") or "", wanted)
+    sections = split_sections(cell_text(text, "report") or "", wanted, own)
+    unplaced += [where] if sections.unplaced else []
     # The reports' lines are wrapped at a fixed width.
-    return {name: " ".join(body.split()) for name, body in sections.items()}
+    return Sections({name: " ".join(body.split()) for name, body in sections.texts.items()})

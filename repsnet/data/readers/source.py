@@ -1,17 +1,22 @@
 """The files of a source, and the images that its rows name."""
 
+import os
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from repsnet.data.readers.lookup import Lookup, folded
 from repsnet.data.rows import BadRowError, SourceImage
 from repsnet.errors import RepsNetError
-from repsnet.storage.files import exists, is_remote, join
+from repsnet.storage.files import exists, is_remote, join, list_files
 
 IMAGE_NOT_FOUND = "image not found"
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")  # a drive or a network share
+_ASKED_SINGLY = 200  # after so many files on S3, listing their folder is quicker
 
 
 class Source:
@@ -20,7 +25,7 @@ class Source:
     def __init__(self, uri: str) -> None:
         self.uri = uri
         self.is_file = exists(uri)
-        self._files = Lookup()
+        self._files = FileIndex()
         if self.is_file:
             self.folder, name = posixpath.split(uri)
             self.names = [name]
@@ -54,18 +59,40 @@ class Source:
         beside = posixpath.dirname(table)
         # macOS and Windows store the same accented name differently.
         spellings = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
-        if not name.lower().endswith(_IMAGE_SUFFIXES):
-            spellings += [name + suffix for suffix in _IMAGE_SUFFIXES]
+        if not name.lower().endswith(IMAGE_SUFFIXES):
+            spellings += [name + suffix for suffix in IMAGE_SUFFIXES]
         paths = dict.fromkeys(
             posixpath.normpath(posixpath.join(folder, spelling))
-            for folder in (beside, posixpath.join(beside, "images"), "")
+            for folder in self._image_folders(table)
             for spelling in spellings
         )
         found = next(filter(self._files.has, map(self._resolve, paths)), None)
         found = found or next(filter(None, (self._files.like(self.folder, p) for p in paths)), None)
-        return (
-            SourceImage(posixpath.normpath(posixpath.join(beside, name)), found) if found else None
-        )
+        if not found:
+            return None
+        if folded(posixpath.basename(found)) != folded(posixpath.basename(name)):
+            self._check_extension(name, found)
+        return SourceImage(posixpath.normpath(posixpath.join(beside, name)), found)
+
+    def _check_extension(self, name: str, found: str) -> None:
+        """Refuse a name without extension that fits two files, such as an image and its mask."""
+        stem, own = posixpath.splitext(found)
+        for other in IMAGE_SUFFIXES:
+            if other != own.lower() and self._files.has(stem + other):
+                raise BadRowError(
+                    "an image's name fits two files",
+                    f'image "{name}" could be "{name}{own}" or "{name}{other}": add its extension',
+                )
+
+    def _image_folders(self, table: str) -> list[str]:
+        beside = posixpath.dirname(table)
+        folders = [beside, posixpath.join(beside, "images"), ""]
+        if posixpath.basename(beside or self.folder) == "annotations":
+            # COCO's annotations/captions_val2017.json describes val2017/ or images/val2017/.
+            part = posixpath.basename(table).partition(".")[0].rpartition("_")[2]
+            candidates = (part, f"images/{part}", "images", "")
+            folders += [posixpath.join(beside, "..", place) for place in candidates]
+        return folders
 
     def _find_moved(self, name: str, table: str) -> SourceImage | None:
         """A path on the table's first machine, by as much of its end as exists here."""
@@ -96,3 +123,69 @@ def missing_image(name: str) -> BadRowError:
 def _is_litter(name: str) -> bool:
     """Hidden files, Office's lock files and what macOS adds to archives."""
     return any(part.startswith((".", "~$", "__MACOSX")) for part in name.split("/"))
+
+
+class FileIndex:
+    """Which files exist, with few requests to S3 however many are asked about."""
+
+    def __init__(self) -> None:
+        self._listed: tuple[str, ...] = ()
+        self._remote: dict[str, bool] = {}
+        self._asked: list[str] = []
+        self._entries: dict[str, dict[str, list[str]]] = {}
+
+    def names(self, folder: str) -> list[str]:
+        if not is_remote(folder):
+            return sorted(_walk(Path(folder)))
+        names = list_files(folder)
+        self._listed += (f"{folder}/",)
+        self._remote.update((f"{folder}/{name}", True) for name in names)
+        return names
+
+    def has(self, uri: str) -> bool:
+        if not is_remote(uri):
+            return exists(uri)
+        if uri not in self._remote and not uri.startswith(self._listed):
+            self._remote[uri] = exists(uri)
+            self._asked.append(posixpath.dirname(uri.removeprefix("s3://")))
+            if len(self._asked) == _ASKED_SINGLY:
+                if common := posixpath.commonpath(self._asked):
+                    self.names(f"s3://{common}")
+                self._asked.clear()
+        return self._remote.get(uri, False)
+
+    def like(self, folder: str, path: str) -> str | None:
+        """The one file on a disk that Windows, which ignores case, would find there."""
+        for part in () if is_remote(folder) else path.split("/"):
+            names = [part] if part == ".." else self._inside(folder).get(folded(part), [])
+            if part not in names and len(names) != 1:
+                return None
+            folder = join(folder, part if part in names else names[0])
+        return folder if not is_remote(folder) and exists(folder) else None
+
+    def _inside(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._entries:
+            entries = self._entries[folder] = defaultdict(list)
+            with suppress(OSError):
+                for name in os.listdir(folder):  # noqa: PTH208
+                    entries[folded(name)].append(name)
+        return self._entries[folder]
+
+
+def _walk(root: Path) -> Iterator[str]:
+    """All files under a folder. A link is followed unless it leads to files already covered."""
+    home, seen = root.resolve(), set[Path]()
+    for parent, folders, names in os.walk(root, followlinks=True):
+        for name in sorted(folders):
+            if (path := Path(parent, name)).is_symlink():
+                target = Path(os.path.realpath(path))
+                if target in seen or target.is_relative_to(home) or home.is_relative_to(target):
+                    folders.remove(name)
+                seen.add(target)
+        folders.sort()
+        inside = Path(parent).relative_to(root).as_posix()
+        yield from (name if inside == "." else f"{inside}/{name}" for name in names)
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

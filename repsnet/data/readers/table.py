@@ -1,49 +1,51 @@
 """A user's own table, or a folder of tables named after splits, as Hugging Face exports them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers.answers import read_answers
-from repsnet.data.readers.cells import (
+from repsnet.data.patients import patient_in_path
+from repsnet.data.readers.answers import note_unplaced, read_answers
+from repsnet.data.readers.columns import (
+    SPLIT_NAMES,
+    Columns,
+    header_names,
+    simplified,
+)
+from repsnet.data.readers.files import open_tables
+from repsnet.data.readers.fitting import fit_columns
+from repsnet.data.readers.folder import find_tables, split_named
+from repsnet.data.readers.records import (
     Record,
-    Table,
+    RecordTable,
     cell_items,
     cell_text,
     cell_texts,
     header_score,
 )
-from repsnet.data.readers.columns import (
-    SPLIT_NAMES,
-    Columns,
-    header_names,
-    match_columns,
-    simplified,
-)
-from repsnet.data.readers.files import open_tables
-from repsnet.data.readers.folder import find_tables, split_named
 from repsnet.data.readers.source import Source, missing_image
-from repsnet.data.rows import Account, BadRowError, Row, SourceImage, counted
+from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.imaging.modality import named_modalities
 from repsnet.text.sections import section_name
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class _Part:
+class _MatchedTable:
     file: str
-    table: Table
+    table: RecordTable
     columns: Columns
     split: Split | None
 
 
 class _Faults(list[BadRowError]):
-    """Lets the rest of a row be read after a fault, so that all are reported in one run."""
+    """A row's faults, collected so that all are reported in one run."""
 
     def attempt(self, read: Callable[[], _T]) -> _T | None:
         try:
@@ -54,39 +56,45 @@ class _Faults(list[BadRowError]):
 
 
 def read_tables(
-    source: Source, options: IngestOptions, account: Account, *, images: bool = True
-) -> Iterator[Row]:
-    """Without `images` it is a table of reports, which the caller finds the images for."""
+    source: Source, options: IngestOptions, log: IngestLog, *, images: bool = True
+) -> Iterator[SourceRow]:
+    """The rows of a source's tables. Without `images`, the caller finds their images."""
     blank: Counter[str] = Counter()
+    unplaced: list[str] = []
     cohort = options.cohort_columns
-    for part in _parts(source, options, account, images):
+    for part in _parts(source, options, log, images):
         columns = part.columns
         optional = (*columns.fields, *columns.sections, *map(section_name, columns.headings))
         for record in part.table.records:
             try:
                 facts = record.facts(cohort)
             except BadRowError as error:
-                account.fault(record.where, error)
+                log.fault(record.where, error)
                 continue
-            row = _row(record, part, source, options.resplit, facts)
+            row = _row(record, part, source, options.resplit, facts, unplaced)
             if optional and not row.faults:
-                given = {answered.category for answered in row.answers}
+                given = {pair.category for pair in row.answers}
                 blank.update(name for name in optional if name not in given)
             yield row
     for column, count in blank.items():
-        account.note(f'"{column}" is blank in {counted(count, "row")}, which got no such question.')
+        log.note(f'"{column}" is blank in {counted(count, "row")}, which got no such question.')
+    note_unplaced(unplaced, log)
     if source.moved:
-        account.note(f"{counted(len(source.moved), 'Windows path')} matched to files by the end.")
+        log.note(f"{counted(len(source.moved), 'Windows path')} matched to files by the end.")
 
 
-def _parts(source: Source, options: IngestOptions, account: Account, images: bool) -> list[_Part]:
+def _parts(
+    source: Source, options: IngestOptions, log: IngestLog, images: bool
+) -> list[_MatchedTable]:
     known, parts, errors = header_names(options), [], []
     for name, split in find_tables(source).items():
         try:
-            tables = open_tables(source.file(name), name, known, account, options.encoding)
-            for table in _with_data(tables, known, account):
-                columns = match_columns(table.header, options, table.name, images=images)
-                parts.append(_Part(name, table, columns, split_named(table.part or "") or split))
+            tables = open_tables(source.file(name), name, known, log, options.encoding)
+            for table in _with_data(tables, known, log):
+                table, columns = fit_columns(table, options, log, images=images)
+                parts.append(
+                    _MatchedTable(name, table, columns, split_named(table.part or "") or split)
+                )
         except StorageUnavailableError:
             raise
         except RepsNetError as error:
@@ -95,42 +103,53 @@ def _parts(source: Source, options: IngestOptions, account: Account, images: boo
         raise RepsNetError("\n".join(errors))
     for part in parts:
         if renamed := [f'"{c}" as {role}' for role, c in part.columns.roles.items() if c != role]:
-            account.note(f"Columns read: {', '.join(renamed)}.")
+            log.note(f"Columns read: {', '.join(renamed)}.")
         if part.columns.unused:
-            account.note(f"Columns not used: {', '.join(part.columns.unused)}.")
+            log.note(f"Columns not used: {', '.join(part.columns.unused)}.")
     return parts
 
 
-def _with_data(tables: list[Table], known: frozenset[str], account: Account) -> list[Table]:
-    """Leave out a workbook's cover sheet and the like."""
+def _with_data(
+    tables: list[RecordTable], known: frozenset[str], log: IngestLog
+) -> list[RecordTable]:
+    """The tables that hold data, which a workbook's cover sheet does not."""
     tables = [table for table in tables if table.header]
     found = [table for table in tables if header_score(table.header, known) >= 2] or tables[:1]
     for table in tables:
         if not any(table is other for other in found):
-            account.note(f"{table.name} has no image and answer columns and was not read.")
+            log.note(f"{table.name} has no image and answer columns and was not read.")
     return found
 
 
-def _row(record: Record, part: _Part, source: Source, resplit: bool, facts: dict[str, str]) -> Row:
+def _row(
+    record: Record,
+    part: _MatchedTable,
+    source: Source,
+    resplit: bool,
+    facts: dict[str, str],
+    unplaced: list[str],
+) -> SourceRow:
     columns, roles, faults = part.columns, part.columns.roles, _Faults()
 
     def text(column: str | None) -> str | None:
         return faults.attempt(lambda: record.text(column))
 
     images = faults.attempt(lambda: _images(record, columns, source, part.file, faults)) or ()
-    answers, indication = faults.attempt(lambda: read_answers(record, columns)) or ((), None)
+    read = faults.attempt(lambda: read_answers(record, columns, unplaced))
+    answers, indication = read or ((), None)
     study_id = faults.attempt(lambda: record.identifier(roles.get("study_id")))
+    patient = faults.attempt(lambda: record.identifier(roles.get("patient_id")))
     by_path = not study_id and all(isinstance(image.content, str) for image in images)
     split = None if resplit else text(roles.get("split"))
     if split and simplified(split) not in SPLIT_NAMES:
         faults.append(BadRowError("the split is not train, validation or test"))
-    return Row(
+    return SourceRow(
         record.where,
         ("+".join(image.name for image in images) or None) if by_path else study_id,
         images,
         answers,
         split=SPLIT_NAMES.get(simplified(split)) if split else part.split,
-        patient_id=faults.attempt(lambda: record.identifier(roles.get("patient_id"))),
+        patient_id=patient or _patient_in_paths(images),
         context=text(roles.get("context")) or indication,
         metadata={key: cell for key, column in columns.metadata.items() if (cell := text(column))},
         synthetic=(text(roles.get("synthetic")) or "").lower() in ("true", "yes", "1"),
@@ -138,6 +157,11 @@ def _row(record: Record, part: _Part, source: Source, resplit: bool, facts: dict
         named_by_files=not study_id,
         faults=tuple(faults),
     )
+
+
+def _patient_in_paths(images: Sequence[SourceImage]) -> str | None:
+    paths = (image.name for image in images if isinstance(image.content, str))
+    return next(filter(None, map(patient_in_path, paths)), None)
 
 
 def _images(
@@ -163,6 +187,10 @@ def _images(
             raise BadRowError(f'"{column}" does not name one view for each image')
         if views:
             images = [replace(i, view=v.lower()) for i, v in zip(images, views, strict=True)]
+    if "modality" in columns.roles:
+        column = columns.roles["modality"]
+        cell = " ".join(cell_texts(cell_items(record.cells.get(column), "|;,"), column))
+        images = [replace(image, modalities=tuple(named_modalities(cell))) for image in images]
     return tuple(images)
 
 

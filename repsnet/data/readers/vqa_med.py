@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers import published
-from repsnet.data.readers.cells import Record
+from repsnet.data.readers import common
 from repsnet.data.readers.columns import simplified
-from repsnet.data.readers.published import Images, image_id, required, unquoted
+from repsnet.data.readers.common import CollectionImages, image_id, unquoted
+from repsnet.data.readers.records import Record
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account, Answered, BadRowError, Row
+from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceRow
 
 # The second task, VQG, asks for questions; its files look like the first's.
 _FILES = (
@@ -30,20 +30,20 @@ _Lines = list[tuple[str, list[str]]]  # where, and the cells
 
 
 def is_vqa_med(source: Source) -> bool:
-    return published.any_opens(source, published.named(source, _FILES), _FIRST_LINE.match)
+    return common.any_opens(source, common.named(source, _FILES), _FIRST_LINE.match)
 
 
-def read_vqa_med(source: Source, options: IngestOptions, account: Account) -> Iterator[Row]:
-    published.refuse_columns(options, "VQA-Med")
-    folder = published.around(source)
-    unread = Account() if source.is_file else account  # a file's neighbours were not asked for
-    names = published.recognised(folder, _FILES, _FIRST_LINE.match, unread)
+def read_vqa_med(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
+    common.refuse_columns(options, "VQA-Med")
+    folder = common.around(source)
+    unread = IngestLog() if source.is_file else log  # a file's neighbours were not asked for
+    names = common.recognised(folder, _FILES, _FIRST_LINE.match, unread)
     files: dict[str, _Lines] = {}
     for name in dict.fromkeys([*names, *(source.names if source.is_file else ())]):
-        lines = published.lines(folder, name, options, account)
+        lines = common.lines(folder, name, options, log)
         files[name] = [(where, line.split("|")) for where, line in lines]
     if not any(files.values()):
-        raise published.missing(source, "file of question-answer pairs", "VQA-Med")
+        raise common.missing(source, "file of question-answer pairs", "VQA-Med")
     categories = {
         (cells[0], cells[1]): found[1].lower()
         for name, lines in files.items()
@@ -51,14 +51,14 @@ def read_vqa_med(source: Source, options: IngestOptions, account: Account) -> It
         for _, cells in lines
         if cells[1:]
     }
-    images = Images(folder)
-    for name in _to_read(files, source, account):
-        records = _records(name, files, categories, account)
-        yield from published.rows_of(records, partial(_row, images, name), options, account)
+    images = CollectionImages(folder)
+    for name in _to_read(files, source, log):
+        records = _records(name, files, categories, log)
+        yield from common.rows_of(records, partial(_row, images, name), options, log)
 
 
-def _to_read(files: Mapping[str, _Lines], source: Source, account: Account) -> Iterator[str]:
-    """2019's folders repeat their questions, by category and without answers."""
+def _to_read(files: Mapping[str, _Lines], source: Source, log: IngestLog) -> Iterator[str]:
+    """The files to read. 2019's folders repeat their questions, by category and unanswered."""
     if source.is_file and not _holds_answers(source.names[0]):
         yield source.names[0]
         return
@@ -67,10 +67,10 @@ def _to_read(files: Mapping[str, _Lines], source: Source, account: Account) -> I
         names = [name for name in names if _answers_for(name, files) == source.names[0]]
     seen: set[tuple[str, str]] = set()
     for name in sorted(names, key=lambda n: (-_width(files[n]), bool(_BY_CATEGORY.fullmatch(n)))):
-        at = 2 if _width(files[name]) == 4 else 1
-        asked = {(cells[0], cells[at].strip()) for _, cells in files[name] if cells[at:]}
+        i = 2 if _width(files[name]) == 4 else 1
+        asked = {(cells[0], cells[i].strip()) for _, cells in files[name] if cells[i:]}
         if asked <= seen and (_width(files[name]) == 2 or _BY_CATEGORY.fullmatch(name)):
-            account.note(f"{posixpath.basename(name)} repeats another file's questions.")
+            log.note(f"{posixpath.basename(name)} repeats another file's questions.")
         else:
             seen |= asked
             yield name
@@ -86,7 +86,7 @@ def _holds_answers(name: str) -> bool:
 
 
 def _answers_for(name: str, files: Mapping[str, _Lines]) -> str | None:
-    """Since 2020 a test set's answers are in a file beside its questions."""
+    """The file with a test set's answers, which since 2020 lies beside its questions."""
     if _width(files[name]) != 2:
         return None
     asked = {cells[0] for _, cells in files[name]}
@@ -101,18 +101,18 @@ def _records(
     name: str,
     files: Mapping[str, _Lines],
     categories: Mapping[tuple[str, str], str],
-    account: Account,
+    log: IngestLog,
 ) -> Iterator[Record]:
     columns, partner = _COLUMNS[_width(files[name])], _answers_for(name, files)
     answers = {cells[0]: cells[1:] for _, cells in files[partner]} if partner else {}
     asked = Counter(cells[0] for _, cells in files[name])
     for where, cells in files[name]:
         if len(cells) != len(columns):
-            account.fault(where, BadRowError(f"the line is not {'|'.join(columns)}"))
+            log.fault(where, BadRowError(f"the line is not {'|'.join(columns)}"))
         elif partner and asked[cells[0]] > 1:
-            account.fault(where, BadRowError("answers go by image, and it has several questions"))
+            log.fault(where, BadRowError("answers go by image, and it has several questions"))
         elif len(cells) == 2 and cells[0] not in answers:
-            account.leave_out(where, "no reference answer")
+            log.leave_out(where, "no reference answer")
         else:
             given = answers[cells[0]] if partner else cells[-1:]
             known = {"category": categories.get((cells[0], cells[1]))}
@@ -122,18 +122,18 @@ def _records(
 
 
 def _accepted(answers: Sequence[str], marked: bool) -> list[str]:
-    """In 2019's test file, # separates right answers, and what is in brackets may be left out."""
+    """The accepted answers. In 2019's test file, # separates them and brackets are optional."""
     if marked:
         answers = answers[0].split("#")
         answers += [" ".join(re.sub(r"\([^()]*\)", " ", answer).split()) for answer in answers]
     return list(dict.fromkeys(filter(None, map(str.strip, answers))))
 
 
-def _row(images: Images, file: str, record: Record) -> Row:
-    image, question = required(record, "image"), required(record, "question")
-    answer, *others = required(record, "answer").split("|")
-    answered = Answered(
+def _row(images: CollectionImages, file: str, record: Record) -> SourceRow:
+    image, question = record.required("image"), record.required("question")
+    answer, *others = record.required("answer").split("|")
+    pair = QAPair(
         question, answer, "closed", alternatives=tuple(others), category=record.text("category")
     )
-    row = Row(record.where, image_id(image), (), (answered,), published.split_of(file))
+    row = SourceRow(record.where, image_id(image), (), (pair,), common.split_of(file))
     return images.given_to(row, image, file)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers import published
-from repsnet.data.readers.cells import Record
+from repsnet.data.readers import common
 from repsnet.data.readers.columns import simplified
-from repsnet.data.readers.published import Images, image_id, required
+from repsnet.data.readers.common import CollectionImages, image_id
+from repsnet.data.readers.records import Record
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account, Answered, Row
+from repsnet.data.rows import IngestLog, QAPair, SourceRow
 from repsnet.data.schema import Split
 
 _FILES: Mapping[str, Split | None] = {"trainset.json": "train", "testset.json": "test"}
@@ -29,12 +29,12 @@ def is_vqa_rad(source: Source) -> bool:
 
 def _files(source: Source) -> Mapping[str, Split | None]:
     def has(name: str, *keys: str) -> bool:
-        start = published.opening(source, name)
+        start = common.opening(source, name)
         return all(f'"{key}"' in start for key in ("image_name", *keys))
 
     if _FILES.keys() <= set(source.names) and has("testset.json", "image_organ"):
         return _FILES
-    for name in published.named(source, r".*\.json")[:5]:
+    for name in common.named(source, r".*\.json")[:5]:
         # Files made from the original keep its keys, but no longer mark their test questions.
         original = "vqarad" in simplified(name) and has(name, "phrase_type")
         if original or has(name, "test_freeform"):
@@ -42,23 +42,23 @@ def _files(source: Source) -> Mapping[str, Split | None]:
     return {}
 
 
-def read_vqa_rad(source: Source, options: IngestOptions, account: Account) -> Iterator[Row]:
-    published.refuse_columns(options, "VQA-RAD")
+def read_vqa_rad(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
+    common.refuse_columns(options, "VQA-RAD")
     files = _files(source) or ({source.names[0]: None} if source.is_file else {})
     if not files:
-        raise published.missing(source, '"VQA_RAD Dataset Public.json"', "VQA-RAD")
-    images = Images(published.around(source))
+        raise common.missing(source, '"VQA_RAD Dataset Public.json"', "VQA-RAD")
+    images = CollectionImages(common.around(source))
     for name, split in files.items():
         columns = ["image_name", "question", "answer", *([] if split else ["phrase_type"])]
-        records = published.records(source, name, columns, options, account)
-        yield from published.rows_of(records, partial(_row, split, images), options, account)
+        records = common.records(source, name, columns, options, log)
+        yield from common.rows_of(records, partial(_row, split, images), options, log)
 
 
-def _row(split: Split | None, images: Images, record: Record) -> Row:
-    image, question, answer = (required(record, c) for c in ("image_name", "question", "answer"))
+def _row(split: Split | None, images: CollectionImages, record: Record) -> SourceRow:
+    image, question, answer = (record.required(c) for c in ("image_name", "question", "answer"))
     # Of several types ("POS, PRES") the first is taken, so that categories do not overlap.
     category = (record.text("question_type") or "").partition(",")[0].strip().upper()
-    answered = Answered(
+    pair = QAPair(
         question,
         answer,
         "closed",  # the source's "open" answers are a few words too, and the papers classify them
@@ -67,8 +67,8 @@ def _row(split: Split | None, images: Images, record: Record) -> Row:
         category=_CATEGORIES.get(category, category.lower()) or None,
     )
     if split is None:
-        split = "test" if required(record, "phrase_type").lower().startswith("test") else "train"
+        split = "test" if record.required("phrase_type").lower().startswith("test") else "train"
     organ = simplified(record.text("image_organ") or "")
     metadata = {"organ": "abdomen" if organ == "abd" else organ} if organ else {}
-    row = Row(record.where, image_id(image), (), (answered,), split, metadata=metadata)
+    row = SourceRow(record.where, image_id(image), (), (pair,), split, metadata=metadata)
     return images.given_to(row, image)

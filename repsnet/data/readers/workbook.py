@@ -12,8 +12,8 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 
 from repsnet.data import limits
-from repsnet.data.readers.cells import EXACT_BELOW, Table, grid_table
-from repsnet.data.rows import Account
+from repsnet.data.readers.records import EXACT_BELOW, RecordTable, grid_table
+from repsnet.data.rows import IngestLog
 from repsnet.errors import RepsNetError
 
 # openpyxl parses through defusedxml, whose refusal of entities is a ValueError.
@@ -26,7 +26,9 @@ _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)"""
 Rows = dict[int, list[object]]  # by their number, without the blank ones
 
 
-def read_workbook(data: bytes, name: str, known: frozenset[str], account: Account) -> list[Table]:
+def read_workbook(
+    data: bytes, name: str, known: frozenset[str], log: IngestLog
+) -> list[RecordTable]:
     tables = []
     try:
         with ZipFile(io.BytesIO(data)) as archive:  # it never unpacks more than is declared
@@ -38,9 +40,9 @@ def read_workbook(data: bytes, name: str, known: frozenset[str], account: Accoun
                 label = name if len(workbook.worksheets) == 1 else f'{name}, sheet "{sheet.title}"'
                 if sheet.sheet_state == "visible":
                     lines = list(_rows(sheet, label).items())
-                    tables.append(grid_table(label, lines, known, account, sheet.title))
+                    tables.append(grid_table(label, lines, known, log, sheet.title))
                 else:
-                    account.note(f"{label} is hidden and was not read.")
+                    log.note(f"{label} is hidden and was not read.")
     except _BROKEN as error:
         raise RepsNetError(
             f"{name}: not a readable .xlsx workbook. Save it again, or unpack it if it is a zip."
@@ -55,7 +57,7 @@ def _rows(sheet: Any, label: str) -> Rows:
     for number, row in enumerate(sheet.iter_rows(), start=1):
         cells += len(row)
         limits.check_shape(number, cells, label)
-        filled = [at for at, cell in enumerate(row) if cell.value is not None]
+        filled = [i for i, cell in enumerate(row) if cell.value is not None]
         if filled:
             rows[number] = [_shown(cell) for cell in row[: filled[-1] + 1]]
     with sheet._get_source() as xml:  # a sheet that is streamed does not list its merged cells

@@ -1,124 +1,180 @@
-"""From stored values to what a viewer shows: modality, then window, then inversion."""
+"""DICOM frames as a viewer shows them: modality LUT, then VOI LUT or window, then inversion.
 
-from dataclasses import dataclass
+A table or a window that is malformed, or that hides the image, gives way to the next.
+"""
+
+import io
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset
 
-from repsnet.errors import RepsNetError
-from repsnet.imaging.dicom.parsing import frame_tags, number, numbers
-from repsnet.imaging.dicom.pixels import Frame
-from repsnet.imaging.dicom.tables import Table, grey_table, palette
-from repsnet.imaging.levels import not_finite, to_eight_bits, without_colour_if_grey
-from repsnet.imaging.quiet import quiet
+from repsnet.imaging import limits
+from repsnet.imaging.bit_depth import (
+    Gray8,
+    drop_redundant_colour,
+    first_usable,
+    is_usable,
+    not_finite,
+    to_eight_bits,
+    typical_pixels,
+)
+from repsnet.imaging.dicom.grayscale import GrayscalePipeline, Window, read_pipeline
+from repsnet.imaging.dicom.lut import LookupTable, palette
+from repsnet.imaging.dicom.pages import TEXT, PageError, is_text, may_be_text, page_kind
+from repsnet.imaging.dicom.parsing import (
+    DAMAGE,
+    UnreadableError,
+    frame_tags,
+    items,
+    parse,
+    text,
+    translate_errors,
+)
+from repsnet.imaging.dicom.pixels import Frame, Pixels
+from repsnet.imaging.dicom.series import anatomical_order, slice_position
+from repsnet.imaging.modality import mark_modality
+from repsnet.imaging.sampling import uniform_sample
+from repsnet.imaging.suppress_logs import suppress_logs
+
+_MONOCHROME = ("MONOCHROME1", "MONOCHROME2")
+# Programs that decompress, or change the number of channels, often leave the old name in place.
+_RGB = ("RGB", "YBR_ICT", "YBR_RCT", "MONOCHROME2")
+_YBR = ("YBR_FULL", "YBR_FULL_422", "YBR_PARTIAL_422", "YBR_PARTIAL_420")
+_AIR, _TISSUES = -500, np.arange(-1000, 1000)  # in Hounsfield units
+_NOISE_GRAIN = 4  # in pixels: further apart than this, noise is independent and anatomy is not
 
 
-@dataclass(frozen=True)
-class _Window:
-    centre: float
-    width: float
-    function: str
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Brightness from 0 to 1, by the three functions of DICOM PS3.3, C.11.2.1."""
-        centre, width = self.centre, self.width
-        if self.function == "SIGMOID":
-            return np.asarray(0.5 + 0.5 * np.tanh(2 * (values - centre) / width))
-        if self.function != "LINEAR_EXACT" and width >= 1:  # writers ignore that minimum
-            centre, width = centre - 0.5, width - 1
-        if width == 0:
-            return (values > centre).astype(np.float32)
-        return np.asarray(np.clip((values - centre) / width + 0.5, 0, 1))
-
-
-@dataclass(frozen=True)
-class _Greys:
-    """What the tags say about one grey frame."""
-
-    modality: Table | None
-    slope: float
-    intercept: float
-    voi: Table | _Window | None
-    padding: tuple[float, float] | None
-    inverted: bool
+def dicom_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
+    """Up to `limit` frames of a DICOM file, in anatomical order, as 8-bit images."""
+    with translate_errors(name), suppress_logs():
+        dataset = parse(io.BytesIO(data), name)
+        if kind := page_kind(dataset):
+            raise PageError(name, kind)
+        pixels = Pixels(dataset, name)
+        order, doubtful = _order(dataset, pixels.frames), may_be_text(dataset)
+        modality = text(dataset, "Modality")
+    chosen = uniform_sample(order, limits.max_frames(limit, pixels.columns, pixels.rows))
+    with translate_errors(name, "its pixel data is damaged or cut short"):
+        images = [render(pixels.frame(index), dataset, index, name) for index in chosen]
+    if doubtful and all(map(is_text, images)):
+        raise PageError(name, TEXT)
+    for image in images:
+        mark_modality(image, modality)
+    return images
 
 
-def draw(frame: Frame, dataset: Dataset, index: int, name: str) -> Image.Image:
-    values, photometric = frame.values, frame.photometric
-    with quiet():
-        little_endian = dataset.file_meta.TransferSyntaxUID.is_little_endian
-    if values.ndim == 2 and photometric in ("MONOCHROME1", "MONOCHROME2"):
-        with quiet():
-            greys = _read_greys(frame, dataset, index, little_endian)
-        return Image.fromarray(_grey(frame, greys, name))
-    if values.ndim == 2 and photometric == "PALETTE COLOR":
-        with quiet():
-            tables = palette(dataset, little_endian, frame.signed)
-        image = Image.fromarray(np.dstack([table.apply(values) for table in tables]))
-    elif values.ndim == 3 and photometric == "RGB":
-        image = Image.fromarray(to_eight_bits(values, frame.bits, name))
-    elif values.ndim == 3 and photometric in ("YBR_FULL", "YBR_FULL_422") and frame.bits == 8:
-        size = values.shape[1], values.shape[0]
-        image = Image.frombytes("YCbCr", size, values.astype(np.uint8).tobytes()).convert("RGB")
-    else:
-        raise RepsNetError(
-            f"{name}: its colour model is not supported. Export it as MONOCHROME2, RGB or PNG."
+def _order(dataset: Dataset, frames: int) -> list[int]:
+    if not items(dataset, "PerFrameFunctionalGroupsSequence"):
+        return list(range(frames))
+    positions = [
+        slice_position(
+            frame_tags(dataset, index, "PlanePositionSequence"),
+            frame_tags(dataset, index, "PlaneOrientationSequence"),
         )
-    return without_colour_if_grey(image)
+        for index in range(frames)
+    ]
+    return anatomical_order(positions)
 
 
-def _read_greys(frame: Frame, dataset: Dataset, index: int, little_endian: bool) -> _Greys:
-    scale = frame_tags(dataset, index, "PixelValueTransformationSequence")
-    view = frame_tags(dataset, index, "FrameVOILUTSequence")
-    modality = grey_table(scale, "ModalityLUTSequence", little_endian, frame.signed)
-    slope, intercept = number(scale, "RescaleSlope", 1) or 1, number(scale, "RescaleIntercept", 0)
-    negative = modality is None and (frame.signed or min(slope, intercept) < 0)
-    voi: Table | _Window | None = grey_table(view, "VOILUTSequence", little_endian, negative)
-    centres, width = numbers(view, "WindowCenter"), number(view, "WindowWidth", 0)
-    if voi is None and centres and width > 0:
-        voi = _Window(centres[0], width, str(view.get("VOILUTFunction")).upper())
-    # MONOCHROME1 files carry INVERSE as well, to say the same thing.
-    inverted = (
-        frame.photometric == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    )
-    return _Greys(modality, slope, intercept, voi, _padding(frame, dataset), inverted)
-
-
-def _padding(frame: Frame, dataset: Dataset) -> tuple[float, float] | None:
-    ends = numbers(dataset, "PixelPaddingValue")
-    if not ends or frame.bits is None:
-        return None
-    ends += numbers(dataset, "PixelPaddingRangeLimit")
-    ends = [end - 2**16 if frame.signed and end >= 2**15 else end for end in ends]
-    return min(ends), max(ends)
-
-
-def _grey(frame: Frame, greys: _Greys, name: str) -> NDArray[np.uint8]:
-    """Padding is not part of the picture: it has no say in the range, and is black."""
-    values, picture = frame.values, np.zeros(frame.values.shape, np.uint8)
-    low, high = greys.padding or (1, 0)
-    inside = ~((values >= low) & (values <= high))
-    if inside.any():
-        shades = _shades(values[inside], frame, greys, name)
-        picture[inside] = 255 - shades if greys.inverted else shades
-    return picture
-
-
-def _shades(values: np.ndarray, frame: Frame, greys: _Greys, name: str) -> NDArray[np.uint8]:
-    if greys.voi is None:
-        if greys.modality:
-            return to_eight_bits(greys.modality.apply(values), greys.modality.bits, name)
-        if frame.signed and frame.bits:
-            values = values + 2 ** (frame.bits - 1)
-        shades = to_eight_bits(values, frame.bits, name)  # a rescale changes nothing but direction
-        return shades if greys.slope > 0 else 255 - shades
-    if greys.modality:
-        values = greys.modality.apply(values)
+def render(frame: Frame, dataset: Dataset, index: int, name: str) -> Image.Image:
+    values, photometric = frame.values, frame.photometric
+    with suppress_logs():
+        little_endian = dataset.file_meta.TransferSyntaxUID.is_little_endian
+    if values.ndim == 2 and photometric in (*_MONOCHROME, *_RGB, *_YBR):
+        with suppress_logs():
+            pipeline = read_pipeline(frame, dataset, index, little_endian)
+        with np.errstate(all="ignore"):  # an absurd slope or window overflows
+            return Image.fromarray(_grayscale(frame, pipeline, name))
+    if values.ndim == 2 and photometric == "PALETTE COLOR":
+        tables = _palette(frame, dataset, little_endian, name)
+        image = Image.fromarray(np.dstack([table.apply(values) for table in tables]))
+    elif values.ndim == 3 and photometric in _RGB:
+        image = Image.fromarray(to_eight_bits(values, frame.bits, name))
+    elif values.ndim == 3 and photometric in _YBR and frame.bits:
+        image = _from_ybr(values >> max(frame.bits - 8, 0), "PARTIAL" in photometric)
     else:
-        values = values * greys.slope + greys.intercept
-    if not np.isfinite(values).all():
+        raise UnreadableError(
+            name, "its colour model is not supported", "Export it as MONOCHROME2, RGB or PNG."
+        )
+    return drop_redundant_colour(image)
+
+
+def _palette(frame: Frame, dataset: Dataset, little_endian: bool, name: str) -> list[LookupTable]:
+    try:
+        with suppress_logs():
+            return palette(dataset, little_endian, frame.signed)
+    except DAMAGE:  # without it the values are only indices, so there is nothing to fall back on
+        raise UnreadableError(
+            name, "its colour palette is missing or cannot be read", "Export it as RGB or PNG."
+        ) from None
+
+
+def _from_ybr(values: np.ndarray, partial: bool) -> Image.Image:
+    if partial:  # video levels, from 16 to 235 or 240
+        full = (values - (16, 128, 128)) * (255 / 219, 255 / 224, 255 / 224) + (0, 128, 128)
+        values = np.rint(full).clip(0, 255)
+    size = values.shape[1], values.shape[0]
+    return Image.frombytes("YCbCr", size, values.astype(np.uint8).tobytes()).convert("RGB")
+
+
+def _grayscale(frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
+    """A monochrome frame as 8 bits. Padding is black, and does not count towards the range."""
+    values, output = frame.values, np.zeros(frame.values.shape, np.uint8)
+    inside = np.isfinite(values)  # a map has NaN where nothing was computed
+    if not inside.any():
         raise not_finite(name)
-    top = 2**greys.voi.bits - 1 if isinstance(greys.voi, Table) else 1
-    return np.asarray(np.rint(greys.voi.apply(values) * (255 / top)), dtype=np.uint8)
+    if pipeline.padding:
+        padded = (values >= pipeline.padding[0]) & (values <= pipeline.padding[1])
+        hides_the_image = padded.mean() > 0.99 and np.ptp(values[padded]) > 0
+        if not hides_the_image:
+            inside &= ~padded
+    if inside.any():
+        gray = _to_gray8(values[inside], frame, pipeline, name)
+        output[inside] = 255 - gray if pipeline.inverted else gray
+    return output
+
+
+def _to_gray8(values: np.ndarray, frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
+    renderings, typical = _renderings(values, frame, pipeline, name), typical_pixels(values)
+    first = next(renderings)
+    if is_usable(first[typical]) or _is_empty_slice(values, first, pipeline, typical):
+        return first
+    return first_usable(first, renderings, typical)
+
+
+def _renderings(
+    values: np.ndarray, frame: Frame, pipeline: GrayscalePipeline, name: str
+) -> Iterator[Gray8]:
+    """The candidate renderings, from the file's first VOI to the range of values in use."""
+    for voi in pipeline.vois:
+        yield _apply_voi(voi, pipeline.rescaled(values))
+    if pipeline.modality:
+        yield to_eight_bits(pipeline.modality.apply(values), pipeline.modality.bits, name)
+    if frame.signed and frame.bits:
+        values = values + 2 ** (frame.bits - 1)
+    gray = to_eight_bits(values, frame.bits, name)  # a rescale changes nothing but direction
+    yield gray if pipeline.slope > 0 else 255 - gray
+
+
+def _apply_voi(voi: LookupTable | Window, values: np.ndarray) -> Gray8:
+    top = 2**voi.bits - 1 if isinstance(voi, LookupTable) else 1
+    return np.asarray(np.rint(voi.apply(values) * (255 / top)), dtype=np.uint8)
+
+
+def _is_empty_slice(
+    values: np.ndarray, gray: Gray8, pipeline: GrayscalePipeline, typical: NDArray[np.intp]
+) -> bool:
+    """Whether the slice is beyond the body, where another window would only show noise."""
+    if not pipeline.vois or not pipeline.one_of_many:
+        return False
+    if pipeline.hounsfield:
+        is_air = (pipeline.rescaled(values) < _AIR).mean() > 0.9
+        return bool(is_air) and is_usable(_apply_voi(pipeline.vois[0], _TISSUES))
+    if np.ptp(gray) == 0 or gray[typical].mean() > 32:
+        return False
+    here = values[typical]
+    near = values.take(typical + _NOISE_GRAIN, mode="wrap").clip(here.min(), here.max())
+    return len(here) > 1 and bool(abs(np.corrcoef(here, near)[0, 1]) < 0.3)

@@ -1,4 +1,4 @@
-"""Tells DICOM by its first bytes, without loading pydicom. Names say nothing: many have none."""
+"""Detection of DICOM by its first bytes, without pydicom. Many such files have no extension."""
 
 START_BYTES = 132
 

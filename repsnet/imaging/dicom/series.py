@@ -1,26 +1,34 @@
-"""Reads DICOM headers, and chooses the files that stand for a study."""
+"""DICOM headers: slice order, checks of identity, and the choice of a study's files."""
 
-import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import numpy as np
 from pydicom import Dataset
-from pydicom.multival import MultiValue
 
-from repsnet.imaging.dicom.parsing import NoImageError, explained, parse
-from repsnet.imaging.dicom.place import Place, anatomical_order, place_of
-from repsnet.imaging.quiet import quiet
+from repsnet.errors import RepsNetError
+from repsnet.imaging.dicom.pages import PAGE_TAGS, may_be_text, page_kind
+from repsnet.imaging.dicom.parsing import items, number, numbers, parse, text, translate_errors
 from repsnet.imaging.sampling import spread
+from repsnet.imaging.suppress_logs import suppress_logs
 
+PATIENT_TAGS = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
 _TAGS = (
     *("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID"),
     *("Modality", "ViewPosition", "ViewCodeSequence", "SeriesNumber", "InstanceNumber"),
-    *("ImagePositionPatient", "ImageOrientationPatient"),
+    *("ImagePositionPatient", "ImageOrientationPatient", *PATIENT_TAGS, *PAGE_TAGS),
 )
-_DRAWN = ("SEG", "RTDOSE")  # modalities that have pixels, but not of the patient
 _FRONTAL_VIEWS = ("pa", "ap", "frontal", "postero-anterior", "antero-posterior")
+_PLANES = ("sagittal", "coronal", "axial")  # across DICOM's x, y and z
+
+
+@dataclass(frozen=True, slots=True)
+class SlicePosition:
+    plane: str
+    depth: float  # in mm: towards the patient's left, back or head
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,57 +44,90 @@ class Instance:
     modality: str
     view: str | None
     numbers: tuple[int, int]  # of the series, and of the instance in it
-    place: Place | None
+    position: SlicePosition | None
     tags: Mapping[str, str]
+    identity: Mapping[str, str]  # of the patient and the study, by keyword, in a form to compare
+    page: str | None  # what it is, if no image of the patient
+    may_be_text: bool  # only its pixels can say whether it is a page
 
 
 def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = ()) -> Instance:
     """Raises NoImageError for DICOM files of other kinds. Pixels are not read."""
-    with explained(name), quiet():
+    with translate_errors(name), suppress_logs():
         dataset = parse(stream, name, [*_TAGS, *tags])
-        if _text(dataset, "Modality") in _DRAWN:
-            raise NoImageError(f"{name}: a segmentation or a dose map is no scan. Leave it out.")
-        place = place_of(dataset, dataset)
-        codes = dataset.get("ViewCodeSequence")
-        view = _text(dataset, "ViewPosition") or (_text(codes[0], "CodeMeaning") if codes else "")
+        position, page = slice_position(dataset, dataset), page_kind(dataset)
+        codes = items(dataset, "ViewCodeSequence")
+        view = text(dataset, "ViewPosition") or (text(codes[0], "CodeMeaning") if codes else "")
+        series, own = (int(number(dataset, tag, 0)) for tag in ("SeriesNumber", "InstanceNumber"))
         return Instance(
             file,
-            uid=_text(dataset, "SOPInstanceUID"),
-            series=_text(dataset, "SeriesInstanceUID"),
-            study=_text(dataset, "StudyInstanceUID"),
-            accession=_text(dataset, "AccessionNumber"),
-            patient=_text(dataset, "PatientID"),
-            modality=_text(dataset, "Modality"),
-            view=view.lower() or (place.plane if place else None),
-            numbers=(_whole(dataset, "SeriesNumber"), _whole(dataset, "InstanceNumber")),
-            place=place,
-            tags={keyword: text for keyword in tags if (text := _text(dataset, keyword))},
+            uid=text(dataset, "SOPInstanceUID"),
+            series=text(dataset, "SeriesInstanceUID"),
+            study=text(dataset, "StudyInstanceUID"),
+            accession=text(dataset, "AccessionNumber"),
+            patient=text(dataset, "PatientID"),
+            modality=text(dataset, "Modality"),
+            view=view.lower() or (position.plane if position else None),
+            numbers=(series, own),
+            position=position,
+            tags={keyword: value for keyword in tags if (value := text(dataset, keyword))},
+            identity={
+                keyword: sys.intern(value)  # a folder may have a million slices
+                for keyword in (*PATIENT_TAGS, "StudyInstanceUID")
+                if (value := text(dataset, keyword).rstrip("^").casefold())
+            },
+            page=page,
+            may_be_text=not page and may_be_text(dataset),
         )
 
 
-def _text(dataset: Dataset, keyword: str) -> str:
-    value = dataset.get(keyword)
-    values = value if isinstance(value, MultiValue | list) else [value]
-    text = "\\".join(str(value).strip("\0 ") for value in values if value is not None)
-    if text and dataset[keyword].VR == "DA":
-        return re.sub(r"^(\d{4})\.?(\d\d)\.?(\d\d)$", r"\1-\2-\3", text)
-    return text
-
-
-def _whole(dataset: Dataset, keyword: str) -> int:
-    try:
-        return int(float(_text(dataset, keyword)))
-    except (ValueError, OverflowError):
-        return 0
-
-
-def choose(instances: Iterable[Instance], most: int) -> list[Instance]:
-    """Up to `most` files: frontal views first, then series by series, each sampled evenly."""
+def choose(instances: Iterable[Instance], limit: int) -> list[Instance]:
+    """Up to `most` files: frontal views first, then series by series, each sampled uniformly."""
     by_series: dict[str, list[Instance]] = defaultdict(list)
-    for instance in sorted(instances, key=lambda i: (i.numbers, i.series, i.uid, i.file)):
+    for instance in sorted(instances, key=lambda it: (it.numbers, it.series, it.uid, it.file)):
         by_series[instance.series].append(instance)
     series = [
-        [files[at] for at in anatomical_order([file.place for file in files])]
+        [files[i] for i in anatomical_order([file.position for file in files])]
         for files in by_series.values()
     ]
-    return sorted(spread(series, most), key=lambda instance: instance.view not in _FRONTAL_VIEWS)
+    return sorted(spread(series, limit), key=lambda instance: instance.view not in _FRONTAL_VIEWS)
+
+
+def slice_position(position: Dataset, orientation: Dataset) -> SlicePosition | None:
+    """Where a slice lies in the patient. File names and instance numbers often disagree."""
+    corner = numbers(position, "ImagePositionPatient")
+    axes = numbers(orientation, "ImageOrientationPatient")
+    if len(corner) != 3 or len(axes) != 6:
+        return None
+    normal = np.cross(axes[:3], axes[3:])
+    axis = int(np.abs(normal).argmax())
+    if normal[axis] == 0:
+        return None
+    return SlicePosition(_PLANES[axis], round(float(normal @ corner * np.sign(normal[axis])), 2))
+
+
+def anatomical_order(positions: Sequence[SlicePosition | None]) -> list[int]:
+    """Indices by plane and then by depth; in the given order if any position is missing."""
+    known = [position for position in positions if position]
+    if len(known) < len(positions):
+        return list(range(len(positions)))
+    return sorted(range(len(known)), key=lambda i: (known[i].plane, known[i].depth))
+
+
+def conflict(instances: Sequence[Instance], keyword: str) -> tuple[Instance, Instance] | None:
+    """Two files that differ in an identifying tag. A blank one contradicts nothing."""
+    by_value = {it.identity[keyword]: it for it in instances if keyword in it.identity}
+    files = list(by_value.values())
+    return (files[0], files[1]) if files[1:] else None
+
+
+def check_one_study(instances: Iterable[Instance]) -> None:
+    """Refuse files of two patients or two studies: one report would stand for both."""
+    instances = list(instances)
+    for keyword in (*PATIENT_TAGS, "StudyInstanceUID"):
+        if pair := conflict(instances, keyword):
+            several = "patients" if keyword in PATIENT_TAGS else "studies"
+            raise RepsNetError(
+                f"{pair[0].file} and {pair[1].file} are of different {several} (their {keyword} "
+                "differs). Give the files of one study."
+            )

@@ -1,6 +1,6 @@
 # What report-tuned was chosen from, on two CPU cores.
 base: report-small
-model: {decoder: {layers: 2}, prior: {neighbours: 0}}
+model: {writer: decoder, decoder: {layers: 2}, prior: {neighbours: 0}}
 train: {epochs: 3}
 sweep: {objective: bleu_4, test: none}
 space:

@@ -1,1 +1,1 @@
-"""The review page, and the routes that only it needs."""
+"""The review page, and the routes that it needs beside the model's."""

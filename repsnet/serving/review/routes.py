@@ -1,6 +1,6 @@
-"""The review page's files, and the export of what a reader made of a draft."""
+"""The review page's files, and the routes that rewrite, check and export a reviewed draft."""
 
-from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -8,9 +8,21 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from repsnet.exports.formats import FILE_TYPES
-from repsnet.serving.forms import Form, read
+from repsnet.exports.reviewed import StudyReport
+from repsnet.exports.revision import warm_up
+from repsnet.exports.study_identity import origin_of
+from repsnet.serving.decoding import UploadDecoder
+from repsnet.serving.info import ServerInfo
 from repsnet.serving.openapi import takes
-from repsnet.serving.review.exchange import ExportRequest, Pictures, exported, pictures_of
+from repsnet.serving.review import schemas
+from repsnet.serving.review.schemas import (
+    Checked,
+    CheckRequest,
+    ExportRequest,
+    Pictures,
+    RewriteRequest,
+)
+from repsnet.serving.schemas import Form, read
 
 _TYPES = {
     ".html": "text/html",
@@ -31,17 +43,32 @@ _PAGE_HEADERS = {
 }
 
 
-def review_router(model: Callable[[], str]) -> APIRouter:
-    """`model` gives the fingerprint of the model that is being served."""
+def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
+    warm_up(server.task)
     router = APIRouter()
     router.include_router(_page_routes())
-    one_at_a_time = CapacityLimiter(1)  # so that only one study's pixels are in memory
+    one_at_a_time = CapacityLimiter(1)  # even a header can take much memory, if it is deflated
+    text_threads = CapacityLimiter(2)  # of their own, so that a rewrite never waits for a picture
 
     @router.post("/v1/pictures", openapi_extra=takes(Form))
     async def pictures(request: Request) -> Pictures:
         """A study's pictures as the model gets them and in its order, scaled to 1,024 pixels."""
-        form = await read(request, Form)
-        return await to_thread.run_sync(pictures_of, form, model(), limiter=one_at_a_time)
+        uploads = (await read(request, Form)).files()
+        origin = await to_thread.run_sync(origin_of, uploads, limiter=one_at_a_time)
+        study = await decoder.study(uploads, schemas.SIDE, schemas.for_page)
+        return await to_thread.run_sync(schemas.pictures, uploads, origin, study.images, server)
+
+    @router.post("/v1/rewrite", openapi_extra=takes(RewriteRequest), responses={409: {}})
+    async def rewrite(request: Request) -> StudyReport:
+        """A draft whose text follows the reader's answers, and keeps the reader's sentences."""
+        form = await read(request, RewriteRequest)
+        return await to_thread.run_sync(schemas.rewrite, form, server, limiter=text_threads)
+
+    @router.post("/v1/check", openapi_extra=takes(CheckRequest))
+    async def check(request: Request) -> Checked:
+        """The warnings of a corrected report as it stands, which its exports will carry."""
+        form = await read(request, CheckRequest)
+        return await to_thread.run_sync(schemas.check, form, server, limiter=text_threads)
 
     @router.post(
         "/v1/export",
@@ -52,7 +79,11 @@ def review_router(model: Callable[[], str]) -> APIRouter:
     async def export(request: Request) -> Response:
         """A reply of /v1/report, with a reader's corrections, as a file. Nothing is kept."""
         form = await read(request, ExportRequest)
-        file = await to_thread.run_sync(exported, form, model(), limiter=one_at_a_time)
+        make = partial(schemas.exported, form, server)
+        if form.format == "rows":  # the only one that holds the pictures
+            file = await decoder.whole(form.files(), make)
+        else:
+            file = await to_thread.run_sync(make, limiter=one_at_a_time)
         headers = {"Content-Disposition": f'attachment; filename="{file.name}"'}
         return Response(file.content, media_type=file.media_type, headers=headers)
 

@@ -8,6 +8,7 @@ from pydicom import uid
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import IngestOptions, ingest
+from repsnet.data.modalities import known_modalities
 from repsnet.errors import RepsNetError
 
 SECRETS = ("Roe", "MRN77", "0044", "1.2.840.99", "General Hospital")
@@ -121,6 +122,76 @@ def test_a_doubtful_join_is_a_fault(export, ingested, header, row, message):
     scan(export, 8, 8, AccessionNumber="0441")
     reports(export, [*row, "Text."], header=f"{header},report")
     with pytest.raises(RepsNetError, match=f"row 2: .*{message}"):
+        ingested(export)
+
+
+def test_pages_are_left_out_and_counted(export, ingested, shades):
+    scan(export, 5, 3, PatientID="MRN778", SeriesDescription="Dose Report", SeriesNumber=999)
+    scan(export, 6, 1, ConversionType="SD")
+    scan(export, 7, 2, Modality="DOC")
+    dataset = ingested(export)
+    assert shades(dataset) == [[2, 1], [3], [4]]
+    assert "2 files passed over: a document." in stored_text(dataset)
+    assert "1 file passed over: a dose or protocol page." in stored_text(dataset)
+
+
+def test_a_report_whose_study_has_only_pages_is_told_so(export, ingested):
+    scan(export, 4, 3, ConversionType="SD")
+    with pytest.raises(RepsNetError, match=r"row 4: .*only pages"):
+        ingested(export)
+
+
+@pytest.mark.parametrize("most", [16, 2])
+def test_a_page_among_a_rows_files_is_left_out_and_counted(export, ingested, shades, most):
+    scan(export, 5, 1, SeriesDescription="Dose Report")
+    rows = ["Roe 1/IM1|Roe 0/IM2|Roe 1/IM5", "One."], ["Roe 1/IM5", "Two."]
+    reports(export, *rows, header="image,report")
+    dataset = ingested(export, max_images=most)
+    assert shades(dataset) == [[1, 2]]
+    assert "1 file passed over: a dose or protocol page." in dataset.summary.notes
+    [row] = dataset.summary.left_out
+    assert row.where.endswith("row 3") and "only pages" in row.cause
+
+
+@pytest.mark.parametrize("most", [16, 1])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["a", "Roe 1/IM1|Roe 0/IM2|Roe 0/IM4", "One."]],
+        [["a", "Roe 1/IM1", "One."], ["a", "Roe 0/IM4", "One."]],
+    ],
+)
+def test_a_tables_study_with_files_of_two_patients_is_a_fault(export, ingested, rows, most):
+    reports(export, *rows, ["b", "Roe 1/IM3", "Two."], header="study_id,image,report")
+    with pytest.raises(RepsNetError, match=rf"row {len(rows) + 1}: .*name several patients"):
+        ingested(export, max_images=most)
+
+
+def test_a_row_may_name_two_studies_of_one_patient_and_stores_no_id_of_theirs(export, ingested):
+    scan(export, 3, 2, PatientID="0mrn777")
+    reports(export, ["Roe 1/IM1|Roe 1/IM3", "One."], header="image,report")
+    dataset = ingested(export)
+    assert dataset.summary.images == 2 and "mrn777" not in stored_text(dataset).lower()
+
+
+def test_the_join_knows_a_patient_however_the_id_is_written(export, ingested):
+    scan(export, 1, 1, PatientID="00MRN777")
+    assert ingested(export).summary.patients == 2
+    reports(export, ["00442", "Two.", "mrn778"], header="accession,report,patient_id")
+    with pytest.raises(RepsNetError, match="belong to another patient"):
+        ingested(export)
+
+
+def test_a_files_own_modality_overrules_the_tables(export, ingested):
+    scan(export, 3, 2, Modality="OT")
+    rows = ["Roe 0/IM4", "One.", "MRI"], ["Roe 1/IM3", "Two.", "Ultrasound"]
+    reports(export, *rows, header="image,report,modality")
+    assert known_modalities(ingested(export).cases()) == ["CT", "US"]
+
+
+def test_files_with_one_id_and_two_names_are_several_patients(export, ingested):
+    scan(export, 5, 1, PatientName="Doe^Jo")
+    with pytest.raises(RepsNetError, match=r"row 2: .*several patients"):
         ingested(export)
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from repsnet.errors import RepsNetError
 
+RUSSIAN = "Легкие без очаговых и инфильтративных теней."
 ANSWER = 'Café-au-lait, 1.5 cm; "round"'
 QUOTED = '"Café-au-lait, 1.5 cm; ""round"""'
 CSV = f"image,answer\n1.png,{QUOTED}\n2.png,None\n"
@@ -36,7 +37,6 @@ TEXT_FILES = {
     "lines.jsonl": f"{LINES}\n\n".encode(),
     "lines.json": LINES.encode(),
     "mac-accents.csv": unicodedata.normalize("NFD", CSV).encode(),
-    "fenced.csv": f"```csv\n{CSV}```\n".encode(),
     "as-text.csv": CSV.replace("None", '="None"').encode(),
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "grid.json": json.dumps([list(COLUMNS), *ROWS]).encode(),
@@ -103,11 +103,7 @@ def test_a_hugging_face_export_gives_images_splits_and_label_names(source, inges
         ("t.csv", b'image,answer\n1.png,"open\n2.png,b\n', "row 2: a quoted cell"),
         ("t.csv", b"image,answer\n1.png,big, round\n", "row 2: more cells"),
         ("t.csv", b"image,answer,context\n1.png,big, round,\n2.png,a,\n", "row 2: more cells"),
-        ("t.csv", "image,answer\n1.png,é\n".encode() + b"2.png,\xe9\n", "Save it as UTF-8"),
-        ("t.csv", "image,answer\n1.png,両肺に異常なし\n".encode("shift_jis"), "Save it as UTF-8"),
-        ("t.csv", "image,answer\n1.png,Płuca czyste\n".encode("cp1250"), "Save it as UTF-8"),
-        ("t.csv", "image,answer\n1.png,Норма\n".encode("cp1251"), "--encoding"),
-        ("t.csv", CSV.encode("mac_roman"), "--encoding"),
+        ("t.csv", f"image,answer\n1.png,{RUSSIAN}\n".encode("cp1251"), "--encoding"),
         ("t.csv", CSV.encode("utf-16")[:-1], "cut short"),
         ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "cut short"),
         ("t.csv", b"image,answer\n1.png," + b"a" * 100_001, "over 100,000 characters"),
@@ -117,7 +113,7 @@ def test_a_hugging_face_export_gives_images_splits_and_label_names(source, inges
         ("t.json", b"// mine\n[]", "has no comments"),
         ("t.json", b'[{"image": "1.png", "answer": "a", "mrn": 1.2e17}]', "rounded"),
         ("t.jsonl", LINES.encode() + b"\n" + b"[" * 33 + b"]" * 33, "line 3: the JSON is nested"),
-        ("t.csv", b"\x01\x02\x03\x00\x05", "not a text file"),
+        ("t.csv", b"\x01\x02\x03\x00\x05", "Save it as UTF-8"),
         ("t.json", b'[{"image": "1.png",\n}]', "line 2: not valid JSON"),
         ("t.json", b"[" * 100_000, "nested too deeply"),
         ("t.json", b'[{"image": "1.png", "answer": {"a": 1}}, 3]', "2 rows cannot"),
@@ -138,13 +134,49 @@ def test_a_broken_file_is_refused_with_its_cause(source, ingested, name, data, m
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Норма", "cp1251"), ("両肺に異常なし", "shift_jis"), ("Płuca", "cp1250")],
+    [
+        *[(RUSSIAN, "cp1251"), ("両肺に異常なし", "Shift-JIS"), ("Płuca", "windows-1250")],
+        *[("°±µ±°§¶", "cp1252"), ("é", "latin1"), ("é", "macroman"), ("a", "utf-16-be")],
+        *[("é", "utf-8-sig"), ("폐", "cp949"), ("肺", "gbk"), ("肺", "big5"), ("é", "cp850")],
+    ],
 )
 def test_a_named_encoding_is_used(source, ingested, examples, text, encoding):
     (source / "t.csv").write_bytes(f"image,answer\n1.png,{text}\n".encode(encoding))
     assert examples(ingested(source, encoding=encoding))[0].answer == text
     with pytest.raises(RepsNetError, match="no such encoding"):
         ingested(source, encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Herzgröße regelrecht, mäßige Stauung, keine Auffälligkeit.", "mac_roman"),
+        ("Coração de dimensões normais. Não há derrame.", "mac_roman"),
+        ("норма", "cp1251"),
+        ("Zagęszczenia miąższowe w płucu prawym, kąty przeponowo-żebrowe wolne.", "cp1250"),
+    ],
+)
+def test_text_that_fits_another_code_page_better_is_refused(
+    source, ingested, examples, text, encoding
+):
+    (source / "t.csv").write_bytes(f'image,answer\n1.png,"{text}"\n'.encode(encoding))
+    with pytest.raises(RepsNetError, match="--encoding"):
+        ingested(source)
+    assert examples(ingested(source, encoding=encoding))[0].answer == text
+
+
+@pytest.mark.parametrize("text", ["Herzgröße mäßig.", "Não há derrame.", "Små, højre.", "30° ±2"])
+def test_western_text_is_read_beside_its_rivals(source, ingested, examples, text):
+    (source / "t.csv").write_bytes(f'image,answer\n1.png,"{text}"\n'.encode("cp1252"))
+    dataset = ingested(source)
+    assert examples(dataset)[0].answer == text
+    assert any("read as Windows-1252" in note for note in dataset.summary.notes)
+
+
+def test_utf_8_stays_utf_8_whatever_is_named_for_other_files(source, ingested, examples):
+    (source / "t.csv").write_bytes("image,answer\n1.png,NAµ;NA{é\n".encode())
+    for encoding in (None, "cp1251"):
+        assert examples(ingested(source, encoding=encoding))[0].answer == "NAµ;NA{é"
 
 
 def workbook_with(path, rows, old=b"", new=b""):

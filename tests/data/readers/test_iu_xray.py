@@ -6,7 +6,7 @@ import pytest
 from repsnet.data.options import IngestOptions
 from repsnet.data.readers.layouts import LAYOUTS
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account
+from repsnet.data.rows import IngestLog
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
 
@@ -132,7 +132,7 @@ def test_the_three_published_layouts_agree(real_data, tmp_path):
             (tmp_path / name).symlink_to(original / name)
         source, layout = Source(str(tmp_path)), LAYOUTS["iu-xray"]
         assert layout.detect(source)
-        rows = {row.study_id: row for row in layout.read(source, IngestOptions(), Account())}
+        rows = {row.study_id: row for row in layout.read(source, IngestOptions(), IngestLog())}
         for name in names:
             (tmp_path / name).unlink()
         return rows

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from repsnet.data.options import IngestOptions
 from repsnet.data.readers.layouts import LAYOUTS
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import Account
+from repsnet.data.rows import IngestLog
 from repsnet.errors import RepsNetError
 
 
@@ -177,7 +177,7 @@ def test_a_users_own_caption_table_is_not_taken_for_a_collection(read, table):
 REPORT = """   FINAL REPORT
  INDICATION:  ___F with cough
 
- FINDINGS:
+ PA AND LATERAL VIEWS OF THE CHEST:
 
  The lungs
  are clear.
@@ -248,8 +248,8 @@ def test_mimic_cxr(read, write, zipped):
 def test_every_line_becomes_a_row_or_is_accounted_for(tmp_path, layout, pieces):
     lines = ["synpic1|what is it?|a cyst", *map("".join, pieces)]
     (tmp_path / "train.txt").write_text("\n".join(lines))
-    account = Account()
-    rows = list(LAYOUTS[layout].read(Source(str(tmp_path / "train.txt")), IngestOptions(), account))
+    log = IngestLog()
+    rows = list(LAYOUTS[layout].read(Source(str(tmp_path / "train.txt")), IngestOptions(), log))
     written = [line for line in lines if line.strip(" \t|")]
-    assert len(rows) + len(account.faults) + len(account.expected) == len(written)
+    assert len(rows) + len(log.faults) + len(log.expected) == len(written)
     assert all(row.answers[0].answer.strip() for row in rows)

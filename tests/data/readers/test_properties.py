@@ -16,7 +16,7 @@ from repsnet.data.readers.columns import header_names
 from repsnet.data.readers.files import open_tables
 from repsnet.data.readers.source import Source
 from repsnet.data.readers.table import read_tables
-from repsnet.data.rows import Account
+from repsnet.data.rows import IngestLog
 from repsnet.errors import RepsNetError
 from repsnet.text.sections import split_sections
 
@@ -36,10 +36,10 @@ def folder(tmp_path_factory):
 
 def read(path, data):
     path.write_bytes(data)
-    account = Account()
-    tables = open_tables(str(path), path.name, header_names(IngestOptions()), account)
+    log = IngestLog()
+    tables = open_tables(str(path), path.name, header_names(IngestOptions()), log)
     found = [tuple(map(record.text, HEADER)) for table in tables for record in table.records]
-    assert not account.faults
+    assert not log.faults
     return found
 
 
@@ -103,7 +103,7 @@ def test_a_damaged_table_is_read_or_refused_by_name(folder, name, random):
         data[at : at + random.choice([0, 1, 5, len(data)])] = random.sample(b'\0\xff\n",[]{}:/.', 2)
     (folder / name).write_bytes(data)
     try:
-        for row in read_tables(Source(str(folder / name)), IngestOptions(), Account()):
+        for row in read_tables(Source(str(folder / name)), IngestOptions(), IngestLog()):
             assert row.faults  # none of its images exists
     except RepsNetError as error:
         assert name in str(error)
@@ -121,7 +121,7 @@ def test_nesting_counts_brackets_and_not_text(depth, text, in_objects):
 @seeded
 @given(
     st.dictionaries(
-        st.sampled_from(["findings", "impression", "comparison", "technique"]),
+        st.sampled_from(["findings", "impression", "recommendation", "addendum"]),
         st.sampled_from(["None.", "LUNGS: Clear.\nHEART: Big.", "See the following findings: a."]),
     ),
     st.sampled_from(["{}: {}", "{}:\n{}", "**{}:** {}", "## {}\n\n{}"]),
@@ -130,4 +130,4 @@ def test_nesting_counts_brackets_and_not_text(depth, text, in_objects):
 )
 def test_a_report_made_of_sections_splits_into_them(sections, layout, case, gap):
     report = gap.join(layout.format(case(name), text) for name, text in sections.items())
-    assert split_sections(report) == sections
+    assert split_sections(report).texts == sections

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from repsnet.data.readers.source import Source
 from repsnet.data.schema import CAPTION_QUESTION, FINDINGS_QUESTION
@@ -206,3 +207,12 @@ def test_medpix_gives_captions_and_three_fields_with_no_patient_shared(real_data
     assert summary.kinds == {"open": 1850, "closed": 3 * 1850 - 1}
     assert summary.splits["test"] == 4 * 197
     assert not summary.overlaps
+
+
+def test_a_name_without_an_extension_that_fits_two_files_is_a_fault(
+    source, table, ingested, shades
+):
+    Image.new("L", (4, 4), 200).save(source / "1.bmp")
+    with pytest.raises(RepsNetError, match=r'row 2: image "1" could be "1.png" or "1.bmp"'):
+        ingested(table("image,answer", ["1", "a"], ["2", "b"]))
+    assert shades(ingested(table("image,answer", ["1.bmp", "a"], ["2", "b"]))) == [[200], [2]]

@@ -39,15 +39,39 @@ def test_a_file_cut_anywhere_is_refused(files):
 
 @pytest.mark.parametrize("syntax", STREAMS, ids=lambda syntax: syntax.keyword)
 def test_a_frame_that_is_cut_short_or_larger_than_its_tags_is_refused(dicom, syntax):
-    for stream, values in ((STREAMS[syntax][:-40], NOISE), (STREAMS[syntax], NOISE[:8])):
-        with pytest.raises(RepsNetError, match="damaged"):
+    for stream, values, cause in (
+        (STREAMS[syntax][:-40], NOISE, "pixel data is damaged or cut short"),
+        (STREAMS[syntax][:-40] + bytes(600), NOISE, "pixel data is damaged or cut short"),
+        (STREAMS[syntax], NOISE[:8], "holds 16 x 16 x 1 values where its size tags say 16 x 8 x 1"),
+    ):
+        with pytest.raises(RepsNetError, match=cause):
             decode_frames(dicom(values, syntax, PixelData=encapsulate([stream])), "scan")
 
 
-@pytest.mark.parametrize("tags", [{"Rows": 17}, {"NumberOfFrames": 2}, {"Columns": 0}], ids=str)
-def test_tags_that_do_not_fit_the_pixels_are_refused(dicom, tags):
-    with pytest.raises(RepsNetError, match="damaged"):
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [
+        ({"Rows": 17}, "has 256 bytes where its size tags need 272"),
+        ({"NumberOfFrames": 2}, "has 256 bytes where its size tags need 512"),
+        ({"Columns": 0}, "its Columns tag"),
+        ({"BitsStored": 12}, "its BitsAllocated tag"),
+        ({"SamplesPerPixel": None}, "its SamplesPerPixel tag"),
+        ({"PhotometricInterpretation": ""}, "its PhotometricInterpretation tag"),
+        ({"PhotometricInterpretation": "PALETTE COLOR"}, "its colour palette is missing"),
+        ({"PixelData": b""}, "no pixel data"),
+        ({"SOPClassUID": uid.MRSpectroscopyStorage}, "MR Spectroscopy. has no image"),
+    ],
+    ids=str,
+)
+def test_a_refusal_names_what_is_wrong(dicom, tags, cause):
+    with pytest.raises(RepsNetError, match=cause):
         decode_frames(dicom(NOISE, **tags), "scan")
+
+
+def test_arithmetic_jpeg_is_refused_by_name(dicom):
+    stream = STREAMS[uid.JPEGBaseline8Bit].replace(b"\xff\xc0", b"\xff\xc9", 1)
+    with pytest.raises(RepsNetError, match="arithmetic JPEG"):
+        decode_frames(dicom(NOISE, uid.JPEGBaseline8Bit, PixelData=encapsulate([stream])), "scan")
 
 
 def test_a_video_is_refused_with_its_compression(dicom):
@@ -56,7 +80,10 @@ def test_a_video_is_refused_with_its_compression(dicom):
 
 
 def test_a_tags_value_reaches_no_message_or_log(dicom, caplog, recwarn):
-    data = dicom(NOISE, WindowCenter=1234567, WindowWidth=9).replace(b"1234567", b"Roe^Jan")
+    data = dicom(NOISE, WindowCenter=1234567, WindowWidth=9, SeriesNumber=1234567)
+    with caplog.at_level(logging.DEBUG):
+        assert decode_study([(data.replace(b"1234567", b"Roe^Jan"), "scan")] * 2)
+    data = dicom(NOISE, PhotometricInterpretation="ROEJANE").replace(b"ROEJANE", b"Roe^Jan")
     with caplog.at_level(logging.DEBUG), pytest.raises(RepsNetError) as raised:
         decode_frames(data, "scan")
     assert "Roe" not in f"{raised.value} {raised.value.__cause__} {caplog.text} {recwarn.list}"
@@ -64,7 +91,7 @@ def test_a_tags_value_reaches_no_message_or_log(dicom, caplog, recwarn):
 
 @seeded
 @given(st.integers(0, 4), st.dictionaries(st.integers(128, 650), st.integers(0, 255), max_size=3))
-def test_a_damaged_file_is_refused_or_gives_a_picture(files, which, changes):
+def test_a_damaged_file_is_refused_or_gives_an_image(files, which, changes):
     data = bytes(changes.get(at, value) for at, value in enumerate(files[which]))
     try:
         pictures = decode_study([(data, "scan"), (files[0], "sound")])

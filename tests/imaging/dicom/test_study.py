@@ -1,11 +1,24 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from repsnet.errors import RepsNetError
 from repsnet.imaging.decode import decode_frames, decode_study, read_study
-from repsnet.imaging.sampling import evenly, spread
+from repsnet.imaging.sampling import spread, uniform_sample
+
+JANE = {
+    **{"PatientID": "7", "IssuerOfPatientID": "North", "PatientName": "Roe^Jane"},
+    **{"PatientBirthDate": "19600102", "StudyInstanceUID": "1.2"},
+}
+
+
+def png(shade):
+    Image.new("L", (2, 2), shade).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def shades(pictures):
@@ -49,6 +62,75 @@ def test_a_folder_of_two_studies_is_not_taken_for_one(series, dicom):
         read_study([series])
 
 
+@pytest.fixture(params=["paths", "uploads"])
+def study_of(request, tmp_path):
+    def read(*files):
+        named = [(data, f"{at}.dcm") for at, data in enumerate(files)]
+        if request.param == "uploads":
+            return decode_study(named)
+        for data, name in named:
+            (tmp_path / name).write_bytes(data)
+        return read_study([tmp_path / name for _, name in named])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("keyword", "value", "several"),
+    [
+        ("PatientID", "8", "patients"),
+        ("IssuerOfPatientID", "South", "patients"),
+        ("PatientName", "Doe^Jo", "patients"),
+        ("PatientBirthDate", "19700101", "patients"),
+        ("StudyInstanceUID", "1.9", "studies"),
+    ],
+)
+def test_two_patients_or_studies_are_refused(dicom, study_of, keyword, value, several):
+    files = dicom(flat(1), **JANE), dicom(flat(2), **JANE | {keyword: value})
+    with pytest.raises(RepsNetError, match=rf"0\.dcm and .*1\.dcm .* {several} .their {keyword}"):
+        study_of(*files)
+
+
+def test_another_patient_is_found_beside_a_png_and_where_sampling_would_pass(dicom, study_of):
+    jane, other = dicom(flat(1), **JANE), dicom(flat(2), PatientID="8")
+    for files in ((jane, png(3), other), (other, *[jane] * 40)):
+        with pytest.raises(RepsNetError, match="different patients"):
+            study_of(*files)
+
+
+def test_another_patient_is_found_in_and_across_folders_and_beside_an_image(dicom, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "IM1").write_bytes(dicom(flat(1), PatientID=name))
+    a, b = tmp_path / "a", tmp_path / "b"
+    for images in ([tmp_path], [a, b], [a / "IM1", Image.new("L", (2, 2)), b / "IM1"]):
+        with pytest.raises(RepsNetError, match="different patients"):
+            read_study(images)
+
+
+def test_case_and_blank_tags_make_no_second_patient(dicom, study_of):
+    others = [{"PatientName": "ROE^JANE^^"}, {"PatientName": "^^^^", "PatientID": ""}]
+    files = [dicom(flat(1), **JANE | tags) for tags in ({}, *others)]
+    assert len(study_of(*files, png(3))) == 4
+
+
+def test_a_page_takes_no_place_in_a_study(dicom, study_of):
+    slices = [dicom(flat(n), InstanceNumber=n) for n in range(16)]
+    page = dicom(flat(200), SeriesInstanceUID="1.9", SeriesDescription="Dose Report")
+    assert shades(study_of(page, *slices)) == list(range(16))
+    assert shades(study_of(png(7), page, slices[3])) == [7, 3]
+    for files in ([page], [page, page]):
+        with pytest.raises(RepsNetError, match=r"0\.dcm: .* dose or protocol page"):
+            study_of(*files)
+
+
+def test_the_pages_of_a_folder_are_counted_once(series, dicom, capsys):
+    for name in ("form1", "form2"):
+        (series / name).write_bytes(dicom(flat(255), ConversionType="SD"))
+    assert 255 not in shades(read_study([series]))
+    assert capsys.readouterr().err == "2 files passed over: a document.\n"
+
+
 def test_frames_are_sampled_evenly_and_leave_room_for_a_still(dicom):
     loop = dicom(flat(*range(100)))
     assert shades(decode_frames(loop, "loop", 4)) == [12, 37, 62, 87]
@@ -69,5 +151,5 @@ def test_sampling_keeps_the_order_and_leaves_out_no_series_or_stretch(lengths, m
     assert taken == sorted(set(taken))
     assert len(taken) == min(most, sum(lengths))
     assert len({at for at, _ in taken}) == min(most, len(lengths))
-    gaps = np.diff([-1, *evenly(range(lengths[0]), most), lengths[0]])
+    gaps = np.diff([-1, *uniform_sample(range(lengths[0]), most), lengths[0]])
     assert gaps.max() <= lengths[0] / most + 1

@@ -14,6 +14,12 @@ export function form(files, fields = {}) {
   return body;
 }
 
+// As a file: a form's text fields are limited to a megabyte.
+export function withReport(body, report) {
+  body.append("report", new Blob([JSON.stringify(report)]));
+  return body;
+}
+
 export async function request(path, body, signal) {
   for (let tries = 1; ; ) {
     const sent = key;
@@ -28,7 +34,7 @@ export async function request(path, body, signal) {
     } else {
       const message = await explain(response);
       signal?.throwIfAborted();
-      throw [413, 422].includes(response.status) ? new Refusal(message) : new Error(message);
+      throw [409, 413, 422].includes(response.status) ? new Refusal(message) : new Error(message);
     }
   }
 }

@@ -12,6 +12,8 @@ export function button(text, onclick, properties = {}) {
   return el("button", { type: "button", className: "quiet", onclick, ...properties }, text);
 }
 
+export const hint = (...parts) => el("p", { className: "hint" }, ...parts);
+
 // Rounded down, so that nothing doubtful reads as 50% and nothing short of certain as 100%.
 export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
 
@@ -22,10 +24,10 @@ export function announce(text) {
 // The input is at fault, so trying it again would not help.
 export class Refusal extends Error {}
 
-export function showProblem(error, retry, remark = "") {
+export function showProblem(error, retry) {
   if (error.name === "AbortError") return;
   $("problem").hidden = false;
-  $("problem-text").textContent = error.message + remark;
+  $("problem-text").textContent = error.message;
   $("retry").hidden = error instanceof Refusal;
   $("retry").onclick = () => {
     clearProblem();

@@ -40,40 +40,51 @@ export function selectable(answer, heatmaps, subject, ...children) {
   return passage;
 }
 
-// `text` may be a correction. The model's sentences that still stand in it keep their evidence.
-export function prose(answer, text) {
+// Each with its `wording`, and its `words` counted from its own start.
+export function sentencesOf(answer) {
   const letters = [...answer.answer]; // offsets count code points, and JavaScript's do not
-  const whole = { start: 0, end: letters.length, heatmaps: answer.heatmaps };
-  const parts = [];
-  let done = 0;
-  for (const sentence of answer.sentences.length ? answer.sentences : [whole]) {
-    const wording = letters.slice(sentence.start, sentence.end).join("");
-    const at = wording ? placeOf(wording, text, done) : -1;
-    if (at < 0) continue;
-    const words = marked(letters, sentence, answer.words);
-    parts.push(text.slice(done, at), selectable(answer, sentence.heatmaps, wording, ...words));
-    done = at + wording.length;
+  const whole = { start: 0, end: letters.length, basis: "unchecked", heatmaps: answer.heatmaps };
+  return (answer.sentences.length ? answer.sentences : [whole])
+    .map(({ start, end, basis, heatmaps }) => {
+      const inside = answer.words.filter((word) => word.start >= start && word.end <= end);
+      const words = inside.map((it) => ({ ...it, start: it.start - start, end: it.end - start }));
+      return { wording: letters.slice(start, end).join(""), basis, heatmaps, words };
+    })
+    .filter((sentence) => sentence.wording.trim());
+}
+
+// Those that still stand in `text`, which may be a correction: in its order, each with its `at`.
+export function locate(sentences, text) {
+  const found = [];
+  const wordings = new Map(sentences.map((sentence) => [sentence.wording, sentence]));
+  for (const [wording, sentence] of wordings) {
+    for (let at = text.indexOf(wording); at >= 0; at = text.indexOf(wording, at + 1)) {
+      if (standsAlone(text, at, at + wording.length)) found.push({ ...sentence, at });
+    }
   }
-  return [...parts, text.slice(done)];
+  let done = 0;
+  return found
+    .sort((a, b) => a.at - b.at || b.wording.length - a.wording.length)
+    .filter(({ at, wording }) => at >= done && (done = at + wording.length));
 }
 
 // In "no effusion." the model's "effusion." is not the model's sentence any more.
-function placeOf(sentence, text, from) {
-  for (let at = text.indexOf(sentence, from); at >= 0; at = text.indexOf(sentence, at + 1)) {
-    if (/^\s*$|[.!?]["')\]]*\s*$|\n\s*$/.test(text.slice(from, at))) return at;
-  }
-  return -1;
+function standsAlone(text, start, end) {
+  const ended = (part) => /(^|\p{Sentence_Terminal}["'”’)\]]*)\s*$|\n\s*\n\s*$/u.test(part);
+  const last = /^\s*($|\n\s*\n)|^\.(\s|$)/.test(text.slice(end));
+  return ended(text.slice(0, start)) && (last || ended(text.slice(0, end)));
 }
 
-function marked(letters, { start, end }, words) {
+export function passage(answer, { wording, heatmaps, words }) {
+  const letters = [...wording];
   const cut = (from, to) => letters.slice(from, to).join("");
   const parts = [];
-  let done = start;
+  let done = 0;
   for (const word of words) {
-    if (word.confidence >= DOUBTFUL || word.start < done || word.end > end) continue;
+    if (word.confidence >= DOUBTFUL || word.start < done) continue;
     const title = `Doubtful: ${percent(word.confidence)}`;
     parts.push(cut(done, word.start), el("mark", { title }, cut(word.start, word.end)));
     done = word.end;
   }
-  return [...parts, cut(done, end)];
+  return selectable(answer, heatmaps, wording, ...parts, cut(done));
 }

@@ -1,119 +1,114 @@
-// One line of the report: the model's answer, and the reader's correction of it.
+// One section of the report: the model's answer, and the reader's correction of it.
 
-import { button, el, percent } from "./dom.js";
-import { DOUBTFUL, deselect, prose, selectable } from "./passages.js";
+import { button, el } from "./dom.js";
+import { deselect } from "./passages.js";
 
-const WORTH_SHOWING = 0.05; // an alternative's probability
-
+// A subclass has `show()`, which draws it.
 export class Section {
   correction = null;
-  exported = null; // the correction as it was last exported
   included = true;
-  #body = el("div", { className: "body" });
+  body = el("div", { className: "body" });
+  tools = el("div", { className: "actions" });
   #flag = el("span", { className: "flag" });
-  #edit = button("Edit", () => this.#toggle());
-  #editing = false;
 
-  // `source` is the reply that holds the answer.
+  // `source` is the reply that holds the answer. `onChange` hears whether the text must follow.
   constructor(title, answer, source, onChange) {
     Object.assign(this, { title, answer, source, onChange });
-    const heading = el("div", { className: "title" }, el("h3", {}, title), this.#flag);
-    const className = `section ${answer.kind}`;
-    this.element = el("article", { className }, heading, this.#body, this.#edit);
-    this.#show();
+    this.heading = el("div", { className: "title" }, el("h3", {}, title), this.#flag);
+    const className = `section ${answer.finding ? "finding" : answer.kind}`;
+    this.element = el("article", { className }, this.heading, this.body, this.tools);
   }
 
-  get unsaved() {
-    return this.correction !== this.exported;
+  get changed() {
+    return this.correction !== null;
   }
 
-  get #drafted() {
+  set flag(flag) {
+    this.#flag.textContent = this.#flag.dataset.flag = flag;
+  }
+
+  // Takes over the reader's work on the same question in an earlier draft.
+  adopt(earlier) {
+    this.correction = earlier.correction;
+  }
+
+  toJSON() {
+    const { title, correction, source } = this;
+    return { title, answer: bare(this.answer), correction, model: source.model };
+  }
+}
+
+// A section that the reader types into. A subclass has `reading()`, `editor()` and `typed(text)`.
+export class TypedSection extends Section {
+  editing = false;
+  #edit = button("Edit", () => this.toggle());
+
+  constructor(...given) {
+    super(...given);
+    this.tools.append(this.#edit);
+  }
+
+  get drafted() {
     return this.answer.abstained ? "" : this.answer.answer;
   }
 
-  // Without the evidence, which holds other patients' text.
-  toJSON() {
-    const { question, answer, confidence, kind, abstained } = this.answer;
-    const { title, correction, source } = this;
-    const said = { question, answer, confidence, kind, abstained };
-    return { title, answer: said, correction, model: source.model };
+  toggle() {
+    this.body.querySelector("textarea")?.blur(); // a rewrite may be waiting for this
+    this.editing = !this.editing;
+    this.show();
+    const field = this.body.querySelector("textarea");
+    (field ?? this.#edit).focus();
+    if (this.answer.kind === "closed") field?.select(); // typing replaces a short answer
   }
 
-  #toggle() {
-    this.#editing = !this.#editing;
-    deselect(this.#body);
-    this.#show();
-    (this.#body.querySelector("textarea") ?? this.#edit).focus();
+  show() {
+    const action = this.editing ? "Done" : "Edit";
+    this.#edit.textContent = action;
+    this.#edit.ariaLabel = `${action}: ${this.title}`;
+    this.element.classList.toggle("editing", this.editing);
+    deselect(this.body);
+    this.body.replaceChildren(...(this.editing ? this.editor() : this.reading()).filter(Boolean));
+    this.showFlag();
   }
 
   // Each keystroke counts at once, so that an open editor holds nothing that could be lost.
-  #correct(text) {
-    this.correction = text.trim() === this.#drafted.trim() ? null : text.toWellFormed();
-    this.#showFlag();
-    this.onChange();
-  }
-
-  #show() {
-    const action = this.#editing ? "Done" : "Edit";
-    this.#edit.textContent = action;
-    this.#edit.ariaLabel = `${action}: ${this.title}`;
-    this.element.classList.toggle("editing", this.#editing);
-    const parts = this.#editing ? this.#editor() : this.#reading();
-    this.#body.replaceChildren(...parts.filter(Boolean));
-    this.#showFlag();
-  }
-
-  #showFlag() {
-    const edited = this.correction?.trim() ? "Edited" : "Removed";
-    const flag = this.correction === null ? (this.answer.abstained ? "Unsure" : "") : edited;
-    this.#flag.textContent = flag;
-    this.#flag.dataset.flag = flag;
-  }
-
-  #reading() {
-    const { answer, correction } = this;
-    const text = correction ?? this.#drafted;
-    const hint = (...parts) => el("p", { className: "hint" }, ...parts);
-    if (answer.kind === "open" && !answer.abstained) {
-      if (text.trim()) return [el("p", { className: "prose" }, ...prose(answer, text))];
-      return [hint(correction === null ? "The model wrote nothing." : "Left out.")];
-    }
-    const said = answer.confidence < DOUBTFUL ? el("mark", {}, answer.answer) : answer.answer;
-    const own = selectable(answer, answer.heatmaps, `${this.title} — ${answer.answer}`, said);
-    const sure = percent(answer.confidence);
-    if (correction !== null) {
-      return [el("p", { className: "value" }, text), hint("The model had ", own, ` ${sure}`)];
-    }
-    const others = answer.alternatives
-      .filter((other) => other.confidence >= WORTH_SHOWING)
-      .map((other) => `${other.answer} ${percent(other.confidence)}`)
-      .join(", ");
-    if (answer.abstained) {
-      const guess = hint("Best guess: ", own, ` ${sure}`, others && `; or ${others}`);
-      return [el("p", { className: "value unanswered" }, "Not answered"), guess];
-    }
-    const meter = el("meter", { value: answer.confidence, ariaLabel: "Confidence" });
-    const confidence = el("span", { className: "confidence" }, meter, sure);
-    return [el("p", { className: "value" }, own, confidence), others && hint(`or ${others}`)];
-  }
-
-  #editor() {
-    const { answer } = this;
-    const closed = answer.kind === "closed";
-    const value = this.correction ?? this.#drafted;
-    const field = el("textarea", { value, ariaLabel: this.title, rows: closed ? 1 : 5 });
-    field.oninput = () => this.#correct(field.value);
+  field(value, rows) {
+    const field = el("textarea", { value, ariaLabel: this.title, rows });
+    field.oninput = () => this.typed(field.value.toWellFormed());
     field.onkeydown = (event) => {
-      const ends = event.key === "Enter" && (closed || event.ctrlKey || event.metaKey);
+      const ends = event.key === "Enter" && (rows === 1 || event.ctrlKey || event.metaKey);
       if (event.isComposing || !(ends || event.key === "Escape")) return;
       event.preventDefault();
-      this.#toggle();
+      this.toggle();
     };
-    const choice = (label, text) =>
-      button(label, () => (this.#correct(text), this.#toggle()), { className: "chip" });
-    const offered = closed || answer.abstained ? [answer, ...answer.alternatives] : [];
-    const choices = offered.map((it) => choice(`${it.answer} ${percent(it.confidence)}`, it.answer));
-    choices.push(choice("Restore the draft", this.#drafted));
-    return [field, el("div", { className: "chips" }, ...choices)];
+    return field;
   }
+
+  chip(label, act) {
+    return button(label, () => (act(), this.toggle()), { className: "chip" });
+  }
+
+  // "Restore the draft", which can be taken back until the next correction.
+  restoreChip() {
+    return this.chip("Restore the draft", () => {
+      if (this.correction === null) return;
+      this.undone = this.work;
+      this.work = {};
+    });
+  }
+
+  undoButton() {
+    const undo = () => {
+      [this.work, this.undone] = [this.undone, null];
+      this.show();
+      this.#edit.focus();
+    };
+    return this.undone && button("Undo the restore", undo, { className: "chip undo" });
+  }
+}
+
+// Without heatmaps, which are large, and the evidence, which holds other patients' text.
+export function bare({ question, answer, confidence, kind, abstained, given, finding, sentences }) {
+  const spans = sentences.map(({ heatmaps, ...span }) => span);
+  return { question, answer, confidence, kind, abstained, given, finding, sentences: spans };
 }

@@ -1,9 +1,23 @@
 // Other patients' reports. They are shown here and never leave in an export.
 
+import { form, json } from "./api.js";
 import { $, el } from "./dom.js";
+
+export const DEGRADED = "A part of the index did not answer.";
 
 let ofStudy = { cases: [], note: "" };
 let selected = null;
+
+export async function findSimilar(files, question, signal) {
+  setSimilar([], "Searching…");
+  try {
+    const { cases, degraded } = await json("similar", form(files, { question }), signal);
+    const note = cases.length ? "Other patients’ reports, nearest first." : "None was found.";
+    setSimilar(cases, degraded ? `${note} ${DEGRADED}` : note);
+  } catch (error) {
+    if (!signal.aborted) setSimilar([], error.message);
+  }
+}
 
 export function setSimilar(cases, note) {
   ofStudy = { cases, note };

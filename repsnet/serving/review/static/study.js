@@ -1,166 +1,154 @@
 // One study on the desk. Closing it aborts its requests, so a late reply is never shown.
 
-import { form, json, request, stream } from "./api.js";
-import { $, announce, button, clearProblem, confirmed, el, showProblem } from "./dom.js";
-import { deselect } from "./passages.js";
-import { Section } from "./section.js";
-import { setSimilar } from "./similar.js";
+import { form, json, request, withReport } from "./api.js";
+import { $, announce, clearProblem, confirmed, el, showProblem } from "./dom.js";
+import { FollowUps } from "./followups.js";
+import { Reviser } from "./reviser.js";
+import { arrange, newSection, showSections, showWarnings } from "./sheet.js";
+import { DEGRADED, findSimilar, setSimilar } from "./similar.js";
 
-const DEGRADED = "A part of the index did not answer.";
+const UNREAD = "The context was changed after the model answered, so the model has not read it.";
 
 export class Study {
+  context = "";
+  followUps = new FollowUps(this);
+  reviser = new Reviser(this);
+  exporting = null; // resolves to whether the export succeeded
   #open = new AbortController();
   #drafting = new AbortController();
   #report = null;
-  #context = "";
   #sections = [];
-  #followUps = [];
-  #saved = "";
-  #exporting = false;
+  #changes = 0;
+  #saved = { changes: 0, note: "" };
 
-  constructor(files, evidence) {
-    Object.assign(this, { files, evidence });
-    for (const id of ["sections", "asked", "warnings"]) $(id).replaceChildren();
-    $("asked-title").hidden = true;
-    setSimilar([], "");
+  constructor(files, digest, { evidence, heatmaps }) {
+    Object.assign(this, { files, digest, evidence, heatmaps, signal: this.#open.signal });
     this.#setDrafting(false);
   }
 
+  // Nothing of the study stays on the page.
   close() {
     this.#open.abort();
     this.#drafting.abort();
+    this.reviser.stop();
+    showSections([]);
+    showWarnings([]);
+    setSimilar([], "");
+    for (const id of ["asked", "saved", "status", "context-shown"]) $(id).replaceChildren();
+    $("asked-title").hidden = $("unrevised").hidden = true;
   }
 
   get unsaved() {
-    return [...this.#sections, ...this.#followUps].some((section) => section.unsaved);
+    return this.#changes !== this.#saved.changes;
+  }
+
+  get draftWarnings() {
+    return this.#report?.warnings ?? [];
   }
 
   get #included() {
-    return [...this.#sections, ...this.#followUps].filter((section) => section.included);
+    return [...this.#sections, ...this.followUps.included];
   }
 
-  async draft(template, context) {
-    const edited = this.#sections.some((section) => section.unsaved);
-    if (edited && !(await confirmed($("discard-dialog")))) return;
-    if (this.#open.signal.aborted) return;
+  // The reader did something. `answers` says whether the text must follow.
+  changed(answers) {
+    this.#changes++;
+    arrange(this.#sections);
+    this.reviser.changed(answers);
+    this.#refresh();
+  }
+
+  // The report as it stands, for /v1/check and /v1/export.
+  toJSON() {
+    const sections = this.#included;
+    const sources = sections.map((section) => section.source);
+    const warnings = new Set(sources.flatMap((source) => source.warnings));
+    const degraded = sources.some((source) => source.degraded);
+    if (degraded && ![...warnings].some((text) => text.startsWith(DEGRADED))) warnings.add(DEGRADED);
+    if (sources.some((source) => source.context !== this.context)) warnings.add(UNREAD);
+    const [model, template] = [sources[0]?.model, this.#report?.template ?? ""];
+    return { model, template, study: this.digest, sections, warnings: [...warnings], degraded };
+  }
+
+  // Follow-ups take no part: neither do they steer the text, nor are they rewritten.
+  toRewrite() {
+    if (!this.#sections.some((section) => section.answer.kind === "open")) return null;
+    return { ...this.toJSON(), sections: this.#sections.map((it) => it.toRewrite?.() ?? it) };
+  }
+
+  follow(report) {
+    this.#sections.forEach((section, at) => section.follow?.(report.sections[at].answer));
+    arrange(this.#sections);
+    announce("The text follows your answers.");
+    this.#refresh();
+  }
+
+  async draft(template) {
     this.#drafting.abort();
     const { signal } = (this.#drafting = new AbortController());
+    const { context } = this;
     clearProblem();
     this.#setDrafting(true);
     try {
-      const body = form(this.files, { template, context, heatmaps: true });
-      const report = await json("report", body, signal);
-      deselect($("sections"));
-      [this.#report, this.#context, this.#saved] = [report, context, ""];
-      this.#sections = report.sections.map((it) => this.#section(it.title, it.answer, report));
-      $("sections").replaceChildren(...this.#sections.map((section) => section.element));
-      $("warnings").replaceChildren(...warningsOf(report).map((text) => el("li", {}, text)));
-      announce(`The draft is ready. Warnings: ${warningsOf(report).length}.`);
-      this.findSimilar(report.sections.find((it) => it.answer.kind === "open")?.answer.question);
+      const body = form(this.files, { template, context, heatmaps: this.heatmaps });
+      const report = { ...(await json("report", body, signal)), context };
+      const onChange = (answers) => this.changed(answers);
+      const sections = report.sections.map((it) => newSection(it.title, it.answer, report, onChange));
+      const lost = carryOver(this.#sections, sections) && this.unsaved;
+      if (!lost || (await confirmed($("discard-dialog")))) {
+        signal.throwIfAborted();
+        this.#show(report, sections);
+      }
     } catch (error) {
-      showProblem(error, () => this.draft(template, context));
+      showProblem(error, () => this.draft(template));
     }
     if (!signal.aborted) this.#setDrafting(false);
   }
 
-  async findSimilar(question) {
-    if (!this.evidence) return;
-    const { signal } = this.#drafting;
-    setSimilar([], "Searching…");
-    try {
-      const { cases, degraded } = await json("similar", form(this.files, { question }), signal);
-      const note = cases.length ? "Other patients’ reports, nearest first." : "None was found.";
-      setSimilar(cases, degraded ? `${note} ${DEGRADED}` : note);
-    } catch (error) {
-      if (!signal.aborted) setSimilar([], error.message);
-    }
+  #show(report, sections) {
+    [this.#report, this.#sections, this.#saved.note] = [report, sections, ""];
+    showSections(sections);
+    const { warnings } = this.toJSON();
+    showWarnings(warnings);
+    announce(`The draft is ready. Warnings: ${warnings.length}.`);
+    if (this.#changes) this.changed(sections.some((section) => section.changed));
+    this.findSimilar(report.sections.find((it) => it.answer.kind === "open")?.answer.question);
   }
 
-  async ask(question) {
-    const text = el("p", { className: "prose streaming" });
-    const heading = el("div", { className: "title" }, el("h3", {}, question));
-    const body = el("div", { className: "body" }, text);
-    const slot = el("article", { className: "section open", ariaBusy: true }, heading, body);
-    $("asked-title").hidden = false;
-    $("asked").append(slot);
-    slot.scrollIntoView({ block: "nearest" });
-    try {
-      // Without a report, nothing else has sent the context.
-      if (!this.#report) this.#context = $("context").value.trim();
-      const sent = form(this.files, { question, context: this.#context, heatmaps: true });
-      const reply = await stream(sent, this.#open.signal, (more) => text.append(more));
-      const section = this.#section(question, reply.answers[0], reply);
-      section.element.append(this.#footOf(section));
-      slot.replaceWith(section.element);
-      section.element.scrollIntoView({ block: "nearest" });
-      const order = (it) => [...$("asked").children].indexOf(it.element);
-      this.#followUps = [...this.#followUps, section].sort((a, b) => order(a) - order(b));
-      announce(section.answer.abstained ? "The model is too unsure." : section.answer.answer);
-      this.#saved = "";
-      this.#refresh();
-    } catch (error) {
-      const instead = (then) => () => (slot.remove(), $("question").focus(), then?.());
-      const choices = [button("Ask again", instead(() => this.ask(question)))];
-      choices.push(button("Remove", instead()));
-      slot.ariaBusy = false;
-      body.replaceChildren(el("p", { className: "failed", role: "alert" }, error.message), ...choices);
-    }
+  findSimilar(question) {
+    if (this.evidence) findSimilar(this.files, question, this.#drafting.signal);
   }
 
   async export(format) {
-    if (this.#exporting) return;
-    const sections = this.#included;
-    const sent = sections.map((section) => section.correction);
-    const sources = sections.map((section) => section.source);
-    const report = {
-      model: sources[0].model,
-      template: this.#report?.template ?? "",
-      sections,
-      warnings: [...new Set(sources.flatMap((source) => source.warnings))],
-      degraded: sources.some((source) => source.degraded),
-    };
+    if (this.exporting || !this.#included.length) return;
     clearProblem();
-    this.#exporting = true;
+    await (this.exporting = this.#download(format));
+    this.exporting = null;
+    if (!this.signal.aborted) this.#refresh();
+  }
+
+  async #download(format) {
     $("saved").textContent = "Exporting…";
     try {
-      const body = form(this.files, { format, context: this.#context });
-      body.append("report", new Blob([JSON.stringify(report)]));
-      const response = await request("export", body, this.#open.signal);
+      await this.reviser.settled();
+      const changes = this.#changes;
+      const body = withReport(form(this.files, { format, context: this.context }), this);
+      const response = await request("export", body);
       const download = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
       const href = URL.createObjectURL(await response.blob());
       el("a", { href, download }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
-      sections.forEach((section, at) => (section.exported = sent[at]));
-      this.#saved = `Exported ${download}`;
+      this.#saved = { changes, note: `Exported ${download}` };
+      return true;
     } catch (error) {
-      showProblem(error, () => this.#included.length && this.export(format));
+      showProblem(error, () => this.export(format));
+      return false;
     }
-    this.#exporting = false;
-    if (!this.#open.signal.aborted) this.#refresh();
   }
 
-  #section(title, answer, source) {
-    return new Section(title, answer, source, () => this.#refresh());
-  }
-
-  #footOf(section) {
-    const box = el("input", { type: "checkbox", checked: true });
-    box.ariaLabel = `In the report: ${section.title}`;
-    box.onchange = () => ((section.included = box.checked), this.#refresh());
-    const shown = this.#report ? warningsOf(this.#report) : [];
-    const news = warningsOf(section.source).filter((text) => !shown.includes(text));
-    return el(
-      "div",
-      { className: "extra" },
-      el("ul", { className: "warnings" }, ...news.map((text) => el("li", {}, text))),
-      el("label", { className: "switch" }, box, "In the report"),
-    );
-  }
-
-  // The old draft stays until the new one has come, but an edit made meanwhile would be lost.
+  // The old draft stays until the new one has come, and is not edited meanwhile.
   #setDrafting(drafting) {
-    $("sections").inert = drafting;
-    $("sections").ariaBusy = drafting;
+    $("sections").inert = $("sections").ariaBusy = drafting;
     $("drafting").textContent = drafting ? "Drafting…" : "";
     if (drafting) $("empty").hidden = true;
     this.#refresh();
@@ -169,13 +157,23 @@ export class Study {
   #refresh() {
     $("download").disabled = !this.#included.length;
     $("legend").hidden = !document.querySelector(".section mark");
-    const saved = this.unsaved ? "Changes not yet exported" : this.#saved;
+    $("context-shown").textContent = this.context && `Context: ${this.context}`;
+    if (this.exporting) return;
+    const saved = this.unsaved ? "Changes not yet exported" : this.#saved.note;
     if ($("saved").textContent !== saved) $("saved").textContent = saved;
     $("saved").classList.toggle("unsaved", this.unsaved);
   }
 }
 
-function warningsOf({ warnings, degraded }) {
-  const unsaid = degraded && !warnings.some((text) => text.startsWith(DEGRADED));
-  return unsaid ? [...warnings, DEGRADED] : warnings;
+// Hands the reader's work to a new draft's sections. Returns whether any of it has no place there.
+function carryOver(earlier, sections) {
+  const left = new Set(earlier.filter((section) => section.changed));
+  for (const section of sections) {
+    const alike = (it) => it.constructor === section.constructor;
+    const same = [...left].find((it) => alike(it) && it.answer.question === section.answer.question);
+    if (!left.delete(same)) continue;
+    section.adopt(same);
+    section.show();
+  }
+  return left.size > 0;
 }

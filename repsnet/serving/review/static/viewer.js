@@ -40,6 +40,10 @@ function show(at) {
   current = at;
   const image = pictures[at];
   const heatmap = heatmaps.find((map) => map.image === at);
+  if (!image) {
+    $("picture").width = 0; // which erases it
+    return $("caption").replaceChildren();
+  }
   const canvas = $("picture");
   [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
   const context = canvas.getContext("2d");

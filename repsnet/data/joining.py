@@ -1,0 +1,213 @@
+"""Merging of a source's rows into earlier studies: duplicates, additions and corrections."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from repsnet.data.options import IngestOptions
+from repsnet.data.patients import same_patient
+from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceRow, counted
+from repsnet.data.schema import Case, Example, Study
+from repsnet.data.studies import DecodedRow, PendingStudy
+from repsnet.imaging.sampling import uniform_sample
+from repsnet.text.answers import normalise_question
+from repsnet.text.sections import is_placeholder
+
+ALREADY_THERE = "already in the dataset"
+_CORRECTED_SINCE = "corrected by a later source"
+_OTHER_IMAGES = (
+    "the dataset has a study with this id and other images; if these replace them, pass "
+    "--replace, and if it is another study, give it another study_id"
+)
+_OTHER_ANSWER = (
+    "an earlier source has this study with another answer to the same question; to correct it, "
+    "add this source afterwards with --append"
+)
+_OLD_ANSWER = (
+    "a correction has replaced this answer; if the row is older, pass --skip-bad, and if it is "
+    "newer, --replace"
+)
+_SEVERAL_ANSWERS = (
+    "the dataset has several other answers to this question; to add to them, repeat them in the "
+    "source, and to drop them, pass --replace"
+)
+
+_QuestionKey = tuple[str, str]  # a study's id and a normalised question
+
+
+class DatasetBuilder:
+    """The dataset as it grows, source by source."""
+
+    def __init__(self, cases: Iterable[Case] = (), replaced: Iterable[str] = ()) -> None:
+        self.cases = {case.study.id: case for case in cases}
+        # Digests of answers that were corrected, so that an old export cannot bring them back.
+        self.replaced = set(replaced)
+        self._stated: set[_QuestionKey] = (
+            set()
+        )  # by this command's sources, whose order is their age
+        self._maybe_stale: list[tuple[IngestLog, str, set[_QuestionKey]]] = []
+
+    def has_text_of(self, row: SourceRow) -> bool:
+        """Whether the dataset has this row, as far as its id and its text show."""
+        is_named = row.answers and not row.named_by_files
+        return bool(is_named) and self._has_text(row.study_id or "", row.patient_id, row.answers)
+
+    def join(
+        self, decoded: Sequence[DecodedRow], options: IngestOptions, log: IngestLog
+    ) -> list[DecodedRow]:
+        """The rows that add something, under the ids of the studies that they belong to."""
+        joined: list[DecodedRow] = []
+        for name, rows in self._by_study(decoded, options, log).items():
+            if name not in self.cases:
+                joined += rows
+            elif study := _revised(self.cases[name].study, rows, options):
+                joined += self._new_rows(self.cases[name], study, rows, options, log)
+            else:
+                for row in rows:
+                    log.fault(row.where, BadRowError(_OTHER_IMAGES))
+        return joined
+
+    def add(self, studies: Sequence[PendingStudy], cases: Sequence[Case], log: IngestLog) -> None:
+        """Add studies. A correction takes the id and the position of the example it replaces."""
+        for pending, case in zip(studies, cases, strict=True):
+            before, new = self.cases.get(case.study.id), list(case.examples)
+            examples = []
+            for old in before.examples if before else ():
+                if old not in pending.replaces:
+                    examples.append(old)
+                    continue
+                self.replaced.add(_digest(old.study_id, old))
+                if correction := next(
+                    (one for one in new if _question(one) == _question(old)), None
+                ):
+                    new.remove(correction)
+                    examples.append(replace(correction, id=old.id))
+            self.cases[case.study.id] = Case(case.study, (*examples, *new))
+            self._stated.update((case.study.id, _question(one)) for one in case.examples)
+        if corrected := sum(len(pending.replaces) for pending in studies):
+            log.note(f"{counted(corrected, 'earlier answer')} replaced by a correction.")
+
+    def close(self) -> None:
+        """Report rows with an answer that was once replaced, unless a later source settled it."""
+        for log, where, asked in self._maybe_stale:
+            if asked <= self._stated:
+                log.leave_out(where, _CORRECTED_SINCE)
+            else:
+                log.fault(where, BadRowError(_OLD_ANSWER))
+
+    def _has_text(self, name: str, patient_id: str | None, answers: Iterable[QAPair]) -> bool:
+        if not (case := self.cases.get(name)):
+            return False
+        known = {(example.question, example.answer) for example in case.examples}
+        return same_patient(patient_id, case.study.patient_id) and all(
+            (a.question, a.answer) in known or is_placeholder(a.answer) for a in answers
+        )
+
+    def _by_study(
+        self, decoded: Sequence[DecodedRow], options: IngestOptions, log: IngestLog
+    ) -> dict[str, list[DecodedRow]]:
+        """The rows by study id. A taken id means the same study only if they share an image."""
+        by_id: dict[str, list[DecodedRow]] = defaultdict(list)
+        for row in decoded:
+            by_id[row.study.id].append(row)
+        by_images: dict[frozenset[str], list[Study]] = defaultdict(list)
+        for case in self.cases.values() if options.append else ():
+            by_images[_hashes([case.study])].append(case.study)
+        studies: dict[str, list[DecodedRow]] = defaultdict(list)
+        # File names may be used again for other studies, but not with an old image among them,
+        # nor all with their old text.
+        again = [row for row in decoded if row.study.id in self.cases]
+        is_same_table = any(
+            _hashes([row.study]) & _hashes([self.cases[row.study.id].study]) for row in again
+        ) or all(self._has_text(e.study.id, e.study.patient_id, e.answers) for e in again)
+        renamed = 0
+        for name, rows in by_id.items():
+            hashes, first = _hashes(row.study for row in rows), rows[0]
+            old = self.cases[name].study if name in self.cases else None
+            if not old or hashes.isdisjoint(_hashes([old])):
+                same_images = by_images.get(hashes, []) if first.named_by_files else []
+                same_images = [
+                    s for s in same_images if same_patient(s.patient_id, first.study.patient_id)
+                ]
+                keeps_id = options.append and (
+                    options.replace or is_same_table or not first.named_by_files
+                )
+                if len(same_images) == 1:  # without an id, a study is known by its images
+                    name = same_images[0].id
+                elif old and not keeps_id:
+                    name, renamed = f"{name}@{min(hashes)[:8]}", renamed + 1
+            studies[name] += [replace(row, study=replace(row.study, id=name)) for row in rows]
+        if renamed:
+            log.note(
+                f"{counted(renamed, 'study', 'studies')} had the id of an earlier one with other "
+                "images, and got a suffix."
+            )
+        return studies
+
+    def _new_rows(
+        self,
+        case: Case,
+        study: Study,
+        rows: Sequence[DecodedRow],
+        options: IngestOptions,
+        log: IngestLog,
+    ) -> Iterator[DecodedRow]:
+        known = {(example.question, example.answer) for example in case.examples}
+        repeated = {(a.question, a.answer) for row in rows for a in row.answers}
+        stale = [old for old in case.examples if (old.question, old.answer) not in repeated]
+        for row in rows:
+            new = [a for a in row.answers if (a.question, a.answer) not in known]
+            asked = {_question(a) for a in new}
+            replaces = tuple(old for old in stale if _question(old) in asked)
+            corrected = {(study.id, _question(old)) for old in replaces}
+            is_old = any(_digest(study.id, a) in self.replaced for a in new)
+            if replaces and not options.append:
+                log.fault(row.where, BadRowError(_OTHER_ANSWER))
+            elif len(replaces) > len(corrected) and not options.replace:
+                log.fault(row.where, BadRowError(_SEVERAL_ANSWERS))
+            elif is_old and not (options.replace or corrected <= self._stated):
+                self._maybe_stale.append((log, row.where, corrected))
+            elif new or study != case.study:
+                known.update((a.question, a.answer) for a in new)
+                answers = (replace(a, id=None) if replaces else a for a in new)
+                own = replace(row.study, images=study.images)
+                yield replace(row, study=own, answers=(*answers,), base=study, replaces=replaces)
+            else:
+                log.leave_out(row.where, ALREADY_THERE)
+        self._stated.update((study.id, _question(e)) for e in case.examples if e not in stale)
+
+
+def _revised(old: Study, rows: Sequence[DecodedRow], options: IngestOptions) -> Study | None:
+    """The study as appended rows describe it; None if they give it other images unasked."""
+    if not options.append:
+        return old
+    studies = [row.study for row in rows]
+    ours, theirs, images = _hashes([old]), _hashes(studies), old.images
+    is_sample = ours < theirs and len(ours) >= options.max_images
+    if options.replace and ours != theirs and not is_sample:
+        distinct = {image.sha256: image for study in studies for image in study.images}
+        images = tuple(uniform_sample([*distinct.values()], options.max_images))
+    elif not (theirs <= ours or is_sample):
+        return None
+    metadata: Mapping[str, str] = {k: v for study in studies for k, v in study.metadata.items()}
+    return Study(
+        old.id,
+        images,
+        next(filter(None, (study.patient_id for study in (old, *studies))), None),
+        next(filter(None, (study.context for study in (*studies, old))), None),
+        {**old.metadata, **metadata},
+    )
+
+
+def _hashes(studies: Iterable[Study]) -> frozenset[str]:
+    return frozenset(image.sha256 for study in studies for image in study.images)
+
+
+def _question(pair: QAPair | Example) -> str:
+    return normalise_question(pair.question)
+
+
+def _digest(study_id: str, pair: QAPair | Example) -> str:
+    text = "\0".join((study_id, pair.question, pair.answer))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Findings vocabularies, and what reads and checks text by them. Nothing here needs PyTorch."""

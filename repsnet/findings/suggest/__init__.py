@@ -1,0 +1,1 @@
+"""Drafts a findings vocabulary from a team's own reports."""

@@ -1,0 +1,1 @@
+"""The model interface, the table of families, and what the families share."""

@@ -1,0 +1,1 @@
+"""Pretrained backbones: fetching them, and adapters for vision and text encoders."""

@@ -1,0 +1,120 @@
+"""The text encoder: a BERT-family model for questions, answers and context."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Self
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from repsnet.models.encoders.backbones import Backbone
+from repsnet.models.encoders.freezing import freeze
+from repsnet.settings.schema import EncoderConfig
+
+_CACHE_BYTES = 256 * 2**20
+_CHUNK = 16
+_SHORT = 4  # a product of fewer rows takes another path through MKL
+
+
+@dataclass(frozen=True)
+class TextFeatures:
+    """The token features of a padded batch of texts."""
+
+    tokens: Tensor  # (texts, length, width)
+    mask: Tensor  # (texts, length)
+
+    def first(self, count: int) -> "TextFeatures":
+        return TextFeatures(self.tokens[:, :count], self.mask[:, :count])
+
+    @property
+    def pooled(self) -> Tensor:
+        weights = self.mask / self.mask.sum(dim=1, keepdim=True)
+        return (self.tokens * weights[..., None]).sum(dim=1)
+
+
+class TextEncoder(nn.Module):
+    """Encodes texts in batches of similar length. A frozen encoder caches its features."""
+
+    def __init__(self, backbone: Backbone, settings: EncoderConfig) -> None:
+        super().__init__()
+        self.backbone = freeze(backbone.module, "text", settings)
+        self.spec = backbone.spec
+        self.frozen = settings.frozen
+        config = backbone.module.config
+        self.width: int = config.hidden_size  # type: ignore[union-attr, assignment]
+        self._max_length: int = config.max_position_embeddings - 2  # type: ignore[union-attr, operator, assignment]
+        self._tokenizer = backbone.spec.tokenizer()
+        self._cache: LRUCache[tuple[str, int], Tensor] = LRUCache(
+            _CACHE_BYTES, getsizeof=lambda tensor: tensor.nbytes
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
+
+    def length(self, text: str) -> int:
+        return len(self._tokenizer.encode(text).ids)
+
+    def forward(self, texts: Sequence[str], max_tokens: int) -> TextFeatures:
+        encoded = {text: self._cache.get((text, max_tokens)) for text in texts}
+        missing = [text for text, known in encoded.items() if known is None]
+        self._tokenizer.enable_truncation(min(max_tokens, self._max_length))
+        ids = {text: torch.tensor(self._tokenizer.encode(text).ids) for text in missing}
+        self._tokenizer.no_truncation()
+        words = dict(zip(ids, self._embed(list(ids.values())), strict=True))
+        for chunk in self._chunks(ids):
+            for text, tokens in zip(chunk, self._encode([words[t] for t in chunk]), strict=True):
+                encoded[text] = tokens
+                if self.frozen:
+                    self._cache[text, max_tokens] = tokens.clone()
+        rows = [row for text in texts if (row := encoded[text]) is not None]
+        padded = pad_sequence(rows, batch_first=True)
+        return TextFeatures(padded, _mask([len(row) for row in rows], padded.device))
+
+    def _chunks(self, ids: dict[str, Tensor]) -> Iterator[list[str]]:
+        """Group texts into batches, unpadded where their features are cached.
+
+        Padding changes the last bits, and a resumed run must cache the very same features.
+        """
+        exact = self.frozen and next(self.parameters()).is_cpu
+        by_length = sorted(ids, key=lambda text: len(ids[text]))
+        for length, group in groupby(by_length, lambda text: len(ids[text]) if exact else 0):
+            texts, size = list(group), _CHUNK
+            if exact and len(texts) > 1 and (length < _SHORT or not self._is_batch_invariant):
+                size = 1
+            yield from (texts[start : start + size] for start in range(0, len(texts), size))
+
+    @cached_property
+    def _is_batch_invariant(self) -> bool:
+        """Whether this processor's matrix products give a row the same bits in a batch as alone."""
+        texts = self._embed([torch.arange(length) for length in (_SHORT, 13)])
+        return all(
+            torch.equal(self._encode([words])[0], self._encode([words] * count)[-1])
+            for words, count in zip(texts, (_CHUNK, 3), strict=True)
+        )
+
+    def _embed(self, ids: list[Tensor]) -> list[Tensor]:
+        """Embed all texts in one lookup, since each lookup's gradient is as large as the table."""
+        if not ids:
+            return []
+        table = self.backbone.get_input_embeddings()  # type: ignore[operator]
+        words = table(torch.cat(ids).to(table.weight.device))
+        return list(words.split([len(row) for row in ids]))
+
+    def _encode(self, words: list[Tensor]) -> list[Tensor]:
+        device, lengths = words[0].device, [len(row) for row in words]
+        # Cached features are exact, so that they do not depend on who asked first.
+        mixed = torch.is_autocast_enabled(device.type) and not self.frozen
+        with torch.autocast(device.type, torch.get_autocast_dtype(device.type), enabled=mixed):
+            hidden = self.backbone(
+                inputs_embeds=pad_sequence(words, batch_first=True),
+                attention_mask=_mask(lengths, device),
+            ).last_hidden_state
+        return [row[:length] for row, length in zip(hidden, lengths, strict=True)]
+
+
+def _mask(lengths: list[int], device: torch.device) -> Tensor:
+    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device)[:, None]

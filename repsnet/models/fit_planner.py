@@ -1,0 +1,217 @@
+"""Fitting the planner, and cross-validating it over the training and validation patients."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.stats import binom
+from torch import Tensor
+
+from repsnet.data.dataset import Dataset
+from repsnet.data.schema import Case, Split
+from repsnet.metrics.overlap_matrix import overlap_matrix
+from repsnet.models.batch import TrainData, batched, evenly_spaced
+from repsnet.models.image_tokens import NormalisedFeatures
+from repsnet.models.interface import Model
+from repsnet.models.planner import Planner
+from repsnet.models.ridge import cross_validated_ridge, platt_scaling
+from repsnet.models.task import Task
+
+_MOST_TRAINING, _MOST_VALIDATION = 8000, 2000  # studies; the time grows with their cube
+_MOST_VIEWED = 512  # studies, to learn the views from
+_FOLDS = 5
+_PLAIN_OVERLAP = 0.5  # its weight beside the weighted overlap, in a normal report's fit
+_ATTRIBUTE_ACCURACY = 0.8
+
+
+@dataclass(frozen=True)
+class _Studies:
+    cases: Sequence[Case]
+    features: Tensor
+    kernel: Tensor
+    folds: Tensor
+    final: Tensor  # the rows that the stored weights are fitted to
+
+    def fit(self, targets: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Held-out scores for these rows, the weights that give such scores, and their bias."""
+        rows = torch.ones_like(self.final) if rows is None else rows
+        kernel = self.kernel if rows.all() else self.kernel[rows][:, rows]
+        fit = cross_validated_ridge(kernel, targets, self.folds[rows], self.final[rows])
+        return fit.held_out, fit.dual_coef.T @ self.features[rows], fit.mean
+
+
+@dataclass(frozen=True)
+class HeldOutFindings:
+    """Cross-validated probabilities, and the truth, each (studies, len(task.planned))."""
+
+    probabilities: NDArray[np.float32]
+    present: NDArray[np.bool_]
+
+
+@torch.no_grad()
+def fit_planner(model: Model, data: TrainData, splits: Sequence[Split]) -> HeldOutFindings:
+    """Every worker calls this.
+
+    Validation studies take part in choosing penalties, calibration and thresholds. The weights are
+    fitted without them unless `splits` has them, so that validation scores still mean something.
+    """
+    planner, task, dataset, dist = model.planner, model.task, data.dataset, data.dist
+    assert planner is not None
+    samples = evenly_spaced(data.samples, _MOST_TRAINING)
+    cases = list(filter(_has_text, (Case(one.study, one.examples) for one in samples)))
+    trained = len(cases)
+    if "validation" not in splits:
+        every = 1 + dataset.count("validation") // _MOST_VALIDATION
+        held_out = (case for at, case in enumerate(dataset.cases("validation")) if not at % every)
+        cases += filter(_has_text, held_out)
+    if planner.views > 1:
+        _fit_views(model, dataset, cases[: trained : 1 + trained // _MOST_VIEWED])
+        dist.broadcast([planner.view_weight, planner.view_bias])
+    parts = []
+    for batch in batched(dist.shard(cases)):
+        features = _features(model, dataset, batch)
+        contexts = [case.study.context if task.uses_context else None for case in batch]
+        values, given = planner.features(features, contexts)
+        parts.append((values.half().cpu().numpy(), given.cpu().numpy()))
+    values, given = (
+        torch.from_numpy(np.concatenate(side)) for side in zip(*dist.gather(parts), strict=True)
+    )
+    outcomes = []
+    if dist.is_main:  # the others get its weights with the rest of the model's
+        studies = _standardised(planner, cases, values.float(), given, trained, model.settings.seed)
+        weights, biases, held = _fit_findings(task, studies)
+        heads = [(weights, biases), *_fit_attributes(task, studies), *_fit_reports(task, studies)]
+        planner.weight.copy_(torch.cat([weight for weight, _ in heads]))
+        planner.bias.copy_(torch.cat([bias for _, bias in heads]))
+        outcomes.append(held)
+    return dist.gather(outcomes)[0]
+
+
+def _features(model: Model, dataset: Dataset, cases: Sequence[Case]) -> NormalisedFeatures:
+    images = model.image_features.of_studies(dataset, [case.study for case in cases])
+    return model.standardiser(images)  # type: ignore[no-any-return]
+
+
+def _has_text(case: Case) -> bool:
+    return any(row.kind == "open" for row in case.examples)
+
+
+def _text(case: Case) -> str:
+    return "\n\n".join(row.answer for row in case.examples if row.kind == "open")
+
+
+def _fit_views(model: Model, dataset: Dataset, cases: Sequence[Case]) -> None:
+    """Ridge regression from a whole image's features to the view that the dataset gives it."""
+    planner, layout, parts = model.planner, model.task.planner, []
+    assert planner is not None and layout is not None
+    for batch in batched(cases):
+        features = _features(model, dataset, batch)
+        parts.append(features.whole[features.mask].cpu())
+    views = [image.view for case in cases for image in case.study.images]
+    targets = torch.tensor([[view == one for one in layout.views] for view in views]).float()
+    if not (known := targets.any(dim=1)).any():
+        return
+    images, targets = torch.cat(parts)[known], targets[known]
+    centre, width = images.mean(dim=0), images.shape[1]
+    gram = (images - centre).T @ (images - centre) + width * torch.eye(width)
+    weight = torch.linalg.solve(gram, (images - centre).T @ targets).T
+    planner.view_weight.copy_(weight)
+    planner.view_bias.copy_(targets.mean(dim=0) - weight @ centre)
+
+
+def _standardised(
+    planner: Planner, cases: Sequence[Case], values: Tensor, given: Tensor, trained: int, seed: int
+) -> _Studies:
+    counts = given[:trained].sum(dim=0).clamp(min=1)
+    mean = (values * given)[:trained].sum(dim=0) / counts
+    variance = ((values - mean) * given)[:trained].square().sum(dim=0) / counts
+    images, words = variance.split([sum(planner.blocks[:-1]), planner.blocks[-1]])
+    # Words keep their frequencies: scaled one by one, the rarest would count most.
+    variance = torch.cat(
+        [images.clamp(min=0.01 * float(images.mean())), words.sum().expand_as(words)]
+    )
+    planner.mean.copy_(mean)
+    planner.scale.copy_(variance.clamp(min=1e-6).rsqrt())
+    device = planner.mean.device
+    values = planner.normalised(values.to(device), given.to(device)).cpu()
+    patients = sorted({case.study.owner for case in cases})
+    random.Random(seed).shuffle(patients)
+    fold = {patient: at % _FOLDS for at, patient in enumerate(patients)}
+    folds = torch.tensor([fold[case.study.owner] for case in cases])
+    final = torch.arange(len(cases)) < trained
+    return _Studies(cases, values, values @ values.T, folds, final)
+
+
+def _fit_findings(task: Task, studies: _Studies) -> tuple[Tensor, Tensor, HeldOutFindings]:
+    """A finding's odds come from its own score, and from the sum of the core findings'."""
+    assert task.labeller is not None
+    stated = [task.labeller.present(_text(case)) for case in studies.cases]
+    present = torch.tensor(
+        [[task.fields[n].finding in one for n in task.planned] for one in stated]
+    )
+    scores, weights, _ = studies.fit(present.float())
+    core = torch.tensor(
+        [task.fields[n].finding in task.labeller.vocabulary.core for n in task.planned]
+    )
+    scores = torch.cat([scores, scores[:, core].sum(dim=1, keepdim=True)], dim=1)
+    weights = torch.cat([weights, weights[core].sum(dim=0, keepdim=True)])
+    spread = scores.std(dim=0, correction=0).clamp(min=1e-6)
+    scores, weights = scores / spread, weights / spread[:, None]
+    rows, biases, probabilities = [], [], torch.zeros(present.shape)
+    for at, truth in enumerate(present.T):
+        inputs = scores[:, [at, -1]]
+        fitted = platt_scaling(inputs, truth)
+        rows.append(fitted[:-1] @ weights[[at, -1]])
+        biases.append(fitted[-1])
+        for fold in studies.folds.unique():  # the calibration is held out too
+            out = studies.folds == fold
+            other = platt_scaling(inputs[~out], truth[~out])
+            probabilities[out, at] = (inputs[out] @ other[:-1] + other[-1]).sigmoid()
+    outcomes = HeldOutFindings(probabilities.numpy(), present.numpy())
+    return torch.stack(rows), torch.stack(biases), outcomes
+
+
+def _fit_attributes(task: Task, studies: _Studies) -> list[tuple[Tensor, Tensor]]:
+    """An attribute is predicted only if that is usually right, and beats its commonest value."""
+    assert task.planner is not None and task.labeller is not None
+    stated = [task.labeller.attributes(_text(case)) for case in studies.cases]
+    heads = []
+    for (finding, attribute), same in groupby(task.planner.attributes, key=lambda one: one[:2]):
+        values = [value for _, _, value in same]
+        given = [one.get(finding, {}).get(attribute) for one in stated]
+        rows = torch.tensor([value is not None for value in given])
+        targets = torch.tensor([[one == value for value in values] for one in given])[rows].float()
+        head = (
+            torch.zeros(len(values), studies.features.shape[1]),
+            torch.full([len(values)], -torch.inf),
+        )
+        if (rows & studies.final).any():
+            scores, weights, bias = studies.fit(targets, rows)
+            right = int(targets.gather(1, (scores + bias).argmax(dim=1, keepdim=True)).sum())
+            by_luck = binom.sf(right - 1, len(targets), float(targets.mean(dim=0).max()))
+            if right >= _ATTRIBUTE_ACCURACY * len(targets) and by_luck < 0.05:
+                head = weights, bias
+        heads.append(head)
+    return heads
+
+
+def _fit_reports(task: Task, studies: _Studies) -> list[tuple[Tensor, Tensor]]:
+    """How well each normal report would match a study's own.
+
+    Wording follows the reader, the site and the scanner, which show in the image and the context.
+    """
+    heads = []
+    for number, field in enumerate(task.fields):
+        if field.normal_reports:
+            texts = [
+                " ".join(r.answer for r in case.examples if task.field_number(r.question) == number)
+                for case in studies.cases
+            ]
+            weighted, plain = overlap_matrix(field.normal_reports, list(filter(None, texts)))
+            fits = torch.from_numpy(weighted + _PLAIN_OVERLAP * plain).float()
+            heads.append(studies.fit(fits, torch.tensor(list(map(bool, texts))))[1:])
+    return heads

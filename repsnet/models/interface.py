@@ -1,0 +1,369 @@
+"""The model interface: all that the trainer, the predictor and the server know of a family."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from typing_extensions import TypeVar
+
+from repsnet.data.dataset import Dataset
+from repsnet.data.schema import Case, Example, Kind
+from repsnet.errors import RepsNetError
+from repsnet.findings.check import Plan
+from repsnet.models.batch import Batch, Findings, Sample, StepContext, Targets, TrainData
+from repsnet.models.calibration import ClassifierLogits
+from repsnet.models.decoding import Hypothesis, Streamer
+from repsnet.models.encoders.snapshots import BackboneSource
+from repsnet.models.image_features import ImageEncoder, ImageFeatures
+from repsnet.models.image_tokens import ImageTokens, NormalisedFeatures, Standardiser
+from repsnet.models.planner import Planner, PlannerPrediction
+from repsnet.models.task import Task
+from repsnet.retrieval.entries import SearchFilter
+from repsnet.settings.schema import DecodingConfig, Settings
+from repsnet.text.words import words
+
+_WORD_BUCKETS = 256  # of a question, in the default search vector
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Questions about a batch of studies, one row a question. A family may add to it."""
+
+    images: ImageTokens  # by study, as are the next two
+    features: NormalisedFeatures
+    contexts: Sequence[str | None]
+    questions: Sequence[str]
+    study: Tensor  # (questions,), the study of each
+    field: Tensor  # (questions,), its index in `task.fields`, or -1
+
+    def __getitem__(self, rows: Sequence[int]) -> Self:
+        questions, index = [self.questions[row] for row in rows], list(rows)
+        return replace(self, questions=questions, study=self.study[index], field=self.field[index])
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """What one text is written from, besides its study and its question."""
+
+    findings: Findings
+    plan: Plan | None  # the same findings by name, where the text has to state them
+    retrieved: Sequence[str]  # other patients' texts, nearest first
+
+
+@dataclass(frozen=True)
+class CopiedWeights:
+    """The names of a model's weights, by what a warm start did with them."""
+
+    loaded: list[str]
+    partly: list[str]  # the rows of the answers or tokens that both models have
+    fresh: list[str]
+
+
+E = TypeVar("E", bound=Encoded, default=Any)
+T = TypeVar("T", bound=Targets, default=Any)
+
+# Gives a text for each row. A row's streamer gets its tokens as they settle.
+TextGenerator = Callable[[E, Sequence[Conditioning], Mapping[int, Streamer]], list[Hypothesis]]
+
+
+class Objective(Protocol):
+    """Losses to minimise. A model is its own supervised objective."""
+
+    @property
+    def loss_names(self) -> Sequence[str]: ...
+
+    def __call__(self, batch: Batch[Any], step: StepContext) -> dict[str, Tensor]: ...
+
+
+class Saliency(Protocol):
+    """Where in one study's images an answer comes from. A map is (images, grid²), not negative."""
+
+    def of_label(self, question: str, label: int) -> Tensor: ...
+
+    def of_text(
+        self,
+        question: str,
+        text: Hypothesis | None,
+        retrieved: Sequence[str],
+        sentences: Sequence[Sequence[int]],
+    ) -> tuple[Tensor, list[Tensor]]:
+        """A map for all these sentences, given by their tokens' indices, and one for each."""
+        ...
+
+
+class Model(nn.Module, ABC, Generic[E, T]):
+    """A model of any family. The abstract methods are needed; the others have a plain default.
+
+    All families share what rests on image tokens alone: the feature cache, the standardiser, the
+    planner and the out-of-distribution warning.
+    """
+
+    support_studies: Sequence[str] = ()  # the study of each row that `forget` can drop
+
+    def __init__(self, settings: Settings, task: Task, vision: ImageEncoder) -> None:
+        super().__init__()
+        self.settings, self.task, self.vision = settings, task, vision
+        self.standardiser = Standardiser(vision.channels)
+        self.planner = Planner(task, vision.channels) if task.planner else None
+
+    @property
+    def device(self) -> torch.device:
+        return self.vision.device
+
+    @cached_property
+    def image_features(self) -> ImageFeatures:
+        return ImageFeatures(self.vision, self.settings)
+
+    # Building, saving and loading
+
+    @classmethod
+    def backbones(cls, settings: Settings) -> Sequence[BackboneSource]:
+        """The pretrained networks that `create` loads, for mirrors and for checks before a job."""
+        return []
+
+    @classmethod
+    def stored_backbones(cls, folder: Path, settings: Settings) -> Sequence[BackboneSource]:
+        """Those that `load` needs besides this folder, at their exact revisions."""
+        return []
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether `save` writes all that `load` needs."""
+        return True
+
+    @classmethod
+    def native_image_size(cls, settings: Settings) -> int:
+        """The side that its backbone was pretrained on, for `import`."""
+        return settings.images.size
+
+    @classmethod
+    @abstractmethod
+    def check(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> None:
+        """Raise what `create` would, as far as that can be told without fetching weights."""
+
+    @classmethod
+    @abstractmethod
+    def create(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
+        """Untrained, on the CPU, and the same on every worker. `cases` can be read repeatedly."""
+
+    @classmethod
+    @abstractmethod
+    def image_encoder(cls, settings: Settings) -> ImageEncoder:
+        """The `vision` that `create` would give, alone, to fill the feature cache with."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path, settings: Settings, task: Task) -> Self:
+        """What `save` wrote, on the CPU."""
+
+    @torch.no_grad()
+    def warm_start(self, source: Self) -> CopiedWeights:
+        """Copy every trained weight that the other model has under the same name and shape."""
+        old, copied = source.state_dict(), CopiedWeights([], [], [])
+        for name, weight in self.named_parameters():
+            if weight.requires_grad and name in old and old[name].shape == weight.shape:
+                weight.copy_(old[name])
+                copied.loaded.append(name)
+            elif weight.requires_grad:
+                copied.fresh.append(name)
+        return copied
+
+    @classmethod
+    def forget(cls, folder: Path, settings: Settings, task: Task, rows: Set[int]) -> None:
+        """Drop these rows of `support_studies` from a saved model's files."""
+
+    # Training
+
+    def prepare(self, data: TrainData) -> list[str]:
+        """Fit what needs no gradient, and return warnings. Every worker calls this."""
+        return []
+
+    @abstractmethod
+    def collator(self) -> Callable[[Sequence[Sample]], T]:
+        """Turns samples into labels and tokens. It runs in the data loader's processes."""
+
+    @property
+    @abstractmethod
+    def loss_names(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def forward(self, batch: Batch[T], step: StepContext) -> dict[str, Tensor]:
+        """This batch's part of each loss, so that the parts add up to the global batch's mean.
+
+        Every worker calls it, even with no samples. A loss that has no rows here may be left out.
+        """
+
+    def shard_units(self) -> list[nn.Module]:
+        """The large blocks that FSDP2 gathers one at a time. All else is gathered at once.
+
+        Whatever the batch, even an empty one, `forward` must call each once and the backward pass
+        reach the same ones. They share no weights, and `prepare` and `answer_keys` call none.
+        """
+        return []
+
+    def learning_rate(self, parameter: str) -> float:
+        """The peak rate for the parameter of this name."""
+        return self.settings.train.learning_rate
+
+    @property
+    def retrieves(self) -> bool:
+        """Whether its texts are conditioned on retrieved ones."""
+        return self.generates and self.settings.model.prior.neighbours > 0
+
+    def retrieve_for(
+        self, sample: Sample, example: Example, query: Tensor, step: StepContext
+    ) -> list[str]:
+        """The texts that a training example is conditioned on: other patients', or none."""
+        settings = self.settings.model.prior
+        if not settings.neighbours or sample.drops("prior", settings.dropout):
+            return []
+        if settings.source == "own":
+            return [example.answer]
+        assert step.index is not None
+        where = self.search_filter(example.question, "open")
+        hits = step.index.search(query.numpy(), where, settings.neighbours, sample.study.owner)
+        return [hit.entry.answer for hit in hits]
+
+    def self_critical(self, data: TrainData) -> Objective:
+        raise RepsNetError("train.scst.epochs: this model family does not offer it. Set it to 0.")
+
+    # Answering
+
+    @abstractmethod
+    def encode(
+        self,
+        images: ImageTokens,
+        contexts: Sequence[str | None],
+        questions: Sequence[Sequence[str]],
+    ) -> E:
+        """Each study, given by its images and context, with each of its questions."""
+
+    def pair_up(
+        self,
+        images: ImageTokens,
+        contexts: Sequence[str | None],
+        questions: Sequence[Sequence[str]],
+    ) -> Encoded:
+        """The part of `encode` that all families share."""
+        texts = [question for asked in questions for question in asked]
+        study = [number for number, asked in enumerate(questions) for _ in asked]
+        return Encoded(
+            images,
+            self.standardiser(images),
+            contexts if self.task.uses_context else [None] * len(contexts),
+            texts,
+            torch.tensor(study, device=self.device),
+            torch.tensor([self.task.field_number(text) for text in texts], device=self.device),
+        )
+
+    def encode_cases(self, dataset: Dataset, cases: Sequence[Case]) -> E:
+        return self.encode(
+            self.image_features.of_studies(dataset, [case.study for case in cases]),
+            [case.study.context for case in cases],
+            [[example.question for example in case.examples] for case in cases],
+        )
+
+    def encode_batch(self, batch: Batch[T]) -> E:
+        assert batch.images is not None
+        return self.encode(
+            self.image_features.of_batch(batch.images),
+            [sample.context for sample in batch.samples],
+            [[example.question for example in sample.examples] for sample in batch.samples],
+        )
+
+    def plan(self, encoded: E) -> list[PlannerPrediction]:
+        """The planner's prediction for each study; empty ones without a planner."""
+        if self.planner is None:
+            return [PlannerPrediction() for _ in encoded.contexts]
+        return self.planner.predictions(self.planner(encoded.features, encoded.contexts))
+
+    def guess_kinds(self, encoded: E) -> list[Kind]:
+        """For questions whose kind neither the caller nor the training data gives."""
+        return [max(self.task.kinds_learned or ["open"])] * len(encoded.questions)
+
+    @abstractmethod
+    def classify(self, encoded: E) -> ClassifierLogits:
+        """Uncalibrated logits over `task.answers`. Called only if there are any."""
+
+    @property
+    @abstractmethod
+    def logit_scales(self) -> Tensor:
+        """The stored buffer that calibration sets, and `ClassifierLogits.logits` takes."""
+
+    def probabilities(self, encoded: E) -> Tensor:
+        return self.classify(encoded).probabilities(self.logit_scales)
+
+    @property
+    @abstractmethod
+    def generates(self) -> bool:
+        """If not, the composer writes its texts."""
+
+    @abstractmethod
+    def generator(self, decoding: DecodingConfig) -> TextGenerator[E]:
+        """Called once for many batches, and only if it `generates`."""
+
+    @abstractmethod
+    def detokenise(self, tokens: Sequence[int]) -> str:
+        """The text of a hypothesis's tokens, or of their start."""
+
+    def input_warnings(self, questions: Sequence[str]) -> Iterator[str]:
+        """What the model will not read of these questions."""
+        return iter(())
+
+    # Optional: retrieval, out-of-distribution questions and heatmaps
+
+    def search_filter(self, question: str, kind: Kind) -> SearchFilter:
+        """A report's field retrieves only its own answers."""
+        if not self.task.has_data:  # it cannot tell which kind an index's answers would be
+            return SearchFilter(None)
+        number = self.task.field_number(question)
+        own = number >= 0 and self.task.fields[number].kind == kind
+        return SearchFilter(kind, question if own else None)
+
+    def queries(self, encoded: E) -> Tensor:
+        """Unit vectors to search the index with: by default, the study and the question's words.
+
+        Unless it `embeds_answers`, the index holds these same vectors for the training studies.
+        """
+        bags = torch.zeros(len(encoded.questions), _WORD_BUCKETS)
+        for row, question in enumerate(encoded.questions):
+            bags[row, [zlib.crc32(word.encode()) % _WORD_BUCKETS for word in words(question)]] = 1
+        return self.joined_query(encoded, bags.to(self.device))
+
+    @staticmethod
+    def joined_query(encoded: Encoded, questions: Tensor) -> Tensor:
+        parts = encoded.features.study[encoded.study], questions
+        return normalize(torch.cat([normalize(one.float(), dim=-1) for one in parts], -1), dim=-1)
+
+    @property
+    def embeds_answers(self) -> bool:
+        """Whether an answer's key in the index needs no image."""
+        return False
+
+    def answer_keys(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
+        """Unit vectors for (question, answer) pairs, if it `embeds_answers`."""
+        raise NotImplementedError
+
+    def question_features(self, questions: Sequence[str]) -> Tensor | None:
+        """Unit vectors by which an unfamiliar question shows."""
+        return None
+
+    @property
+    def draws_heatmaps(self) -> bool:
+        return type(self).saliency is not Model.saliency
+
+    def saliency(
+        self, images: ImageTokens, context: str | None, findings: Findings
+    ) -> Saliency | None:
+        """For one study's heatmaps."""
+        return None

@@ -1,0 +1,1 @@
+"""The `repsnet` family: RepsNet, and the ImageCLEF 2021 captioners."""

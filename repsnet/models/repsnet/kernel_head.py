@@ -1,0 +1,71 @@
+"""The vote: a kernel head over the training questions and their images."""
+
+from collections.abc import Set
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, one_hot
+
+from repsnet.models.task import Task
+from repsnet.settings import schema
+
+_MOST_SUPPORT = 8192  # the fit takes their number squared in memory, and cubed in time
+_ANY_IMAGE = 0.1  # what a like question about an unlike image still counts for
+
+
+class KernelRidgeHead(nn.Module):
+    """Kernel ridge regression on the frozen encoders' features.
+
+    Unlike a count of the nearest answers, it lets ten rewordings of one question count as one.
+    """
+
+    def __init__(
+        self, task: Task, study_width: int, text_width: int, settings: schema.VoteConfig
+    ) -> None:
+        super().__init__()
+        self._settings = settings
+        self.n_support = min(_MOST_SUPPORT, task.free_answers)
+        # Fitted outside the loop, so buffers. An empty row counts for nothing.
+        self.studies = nn.Buffer(torch.zeros(self.n_support, study_width))
+        self.questions = nn.Buffer(torch.zeros(self.n_support, text_width))
+        self.centre = nn.Buffer(torch.zeros(text_width))
+        self.says = nn.Buffer(torch.zeros(self.n_support, len(task.answers)))  # dual coefficients
+
+    def fit(self, studies: Tensor, questions: Tensor, labels: Tensor) -> None:
+        count = len(labels)
+        self.centre.copy_(questions.mean(dim=0))
+        self.studies[:count], self.questions[:count] = self._directions(studies, questions)
+        answers = one_hot(labels, self.says.shape[1]).float()
+        self._solve(torch.arange(count, device=labels.device), answers)
+
+    def drop(self, dropped: Set[int]) -> None:
+        """Empty these rows, and fit the others as if they had been alone."""
+        rows = self.studies.any(dim=1).nonzero()[:, 0]
+        answers = (self._penalised(rows) @ self.says[rows]).round()
+        stays = torch.tensor([row not in dropped for row in rows.tolist()], dtype=torch.bool)
+        if not stays.all():
+            for part in (self.studies, self.questions, self.says):
+                part[rows[~stays]] = 0
+            self._solve(rows[stays], answers[stays])
+
+    def _solve(self, rows: Tensor, answers: Tensor) -> None:
+        self.says[rows] = torch.cholesky_solve(
+            answers, torch.linalg.cholesky(self._penalised(rows))
+        )
+
+    def _penalised(self, rows: Tensor) -> Tensor:
+        kernel = self._kernel(self.studies[rows], self.questions[rows])[:, rows]
+        kernel.diagonal().add_(self._settings.penalty)
+        return kernel
+
+    def forward(self, studies: Tensor, questions: Tensor) -> Tensor:
+        """(questions, answers), to add to the classifier's logits."""
+        kernel = self._kernel(*self._directions(studies, questions))
+        return self._settings.weight * (kernel @ self.says)
+
+    def _directions(self, studies: Tensor, questions: Tensor) -> tuple[Tensor, Tensor]:
+        return normalize(studies, dim=1), normalize(questions - self.centre, dim=1)
+
+    def _kernel(self, studies: Tensor, questions: Tensor) -> Tensor:
+        images = (self._settings.image_focus * (studies @ self.studies.T - 1)).exp()
+        return (_ANY_IMAGE + images) * (questions @ self.questions.T - 1).exp()

@@ -1,0 +1,1 @@
+"""The `vlm` family: a pretrained vision-language model, tuned with LoRA."""

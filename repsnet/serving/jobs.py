@@ -1,0 +1,74 @@
+"""What the HTTP side asks of a model, and what comes back. No Ray, no PyTorch."""
+
+import logging
+import traceback
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from PIL import Image
+
+from repsnet.inference.inputs import StudyInput
+from repsnet.inference.replies import Reply, Similar
+
+
+@dataclass(frozen=True)
+class Job:
+    """A study to answer or, given `neighbours`, to find that many similar cases for."""
+
+    study: StudyInput  # without its images
+    neighbours: int | None = None
+    # By the side of the model that they are reduced for.
+    images: Mapping[int, Sequence[Image.Image]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OtherSide:
+    """In a roll-out, a replica's model may need images of another size than the ingress's."""
+
+    side: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A value, not an exception: Ray logs exceptions, and a message may quote a question."""
+
+    status: int
+    detail: str
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    model: str
+    question: int
+    text: str
+
+
+@dataclass(frozen=True)
+class JobResult:
+    model: str  # of the replica that did the work, which a roll-out may have replaced
+    result: Reply | Similar | Failure | OtherSide
+    batch: int  # how many requests were worked on together
+
+
+class BusyError(Exception):
+    """Nothing is wrong with the request: it can be sent again later."""
+
+
+class Backend(Protocol):
+    """A model, wherever it runs. `run` and `stream` may raise BusyError."""
+
+    async def run(self, job: Job) -> JobResult: ...
+
+    def stream(self, job: Job) -> AsyncIterator[TextDelta | JobResult]: ...
+
+    async def replicas(self) -> dict[str, int]:
+        """How many are running, for "model" and for each shard."""
+        ...
+
+
+def unexpected(error: BaseException) -> Failure:
+    """Log where it happened but not its message, which could hold patient text."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("repsnet").error("%s in a request:\n%s", type(error).__name__, frames)
+    return Failure(500, f"the server failed with {type(error).__name__}. Its log says where.")

@@ -1,0 +1,108 @@
+"""AdamW with a learning rate for each part of the model, its schedule, EMA and precision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from repsnet.models.interface import Model
+from repsnet.settings.schema import TrainConfig
+from repsnet.training.checkpoint import Weights, sharded_like
+
+
+def make_optimiser(model: Model, learning_rate: float | None = None) -> torch.optim.AdamW:
+    """`learning_rate`, if given, replaces all of the settings' rates."""
+    settings = model.settings.train
+    groups: defaultdict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+            groups[learning_rate or model.learning_rate(name), decay].append(parameter)
+    return torch.optim.AdamW(
+        [
+            {"params": parameters, "lr": rate, "peak": rate, "weight_decay": decay}
+            for (rate, decay), parameters in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def schedule(settings: TrainConfig, step: int, steps: int) -> float:
+    """The share of the peak learning rate at `step`, counted from 0."""
+    warmup = round(settings.warmup * steps)
+    if step < warmup:
+        return (step + 1) / warmup
+    done = (step - warmup) / max(1, steps - warmup)
+    shapes = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1.0}
+    return shapes[settings.schedule]
+
+
+def precision(settings: TrainConfig, device: torch.device) -> torch.dtype:
+    if settings.precision != "auto":
+        named = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+        return named[settings.precision]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    # Without these instructions bf16 is emulated, and slower than fp32.
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def checkpoint_blocks(model: nn.Module) -> None:
+    """Recompute each transformer block in the backward pass, to save memory.
+
+    transformers' own switch drops the cache, and with it the decoder's only sight of the image.
+    """
+    for block in model.modules():
+        if isinstance(block, GradientCheckpointingLayer):
+            block.forward = partial(_recomputed, block.forward)
+
+
+def _recomputed(forward: Callable[..., object], *args: object, **kwargs: object) -> object:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+
+
+class EMA:
+    """Averaged weights: the mean of the first `span` steps, then exponential. 0 turns it off."""
+
+    def __init__(self, model: nn.Module, span: float) -> None:
+        self._span = max(1.0, span)
+        self._trained = {n: p for n, p in model.named_parameters() if p.requires_grad and span}
+        self._means = {name: weight.detach().clone() for name, weight in self._trained.items()}
+
+    @torch.no_grad()
+    def add(self, step: int) -> None:
+        """Take in the weights after this step, counted from 1."""
+        for name, weight in self._trained.items():
+            self._means[name].lerp_(weight, 1 / min(step, self._span))
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """The model holds the average meanwhile."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def state(self) -> Weights:
+        return {name: mean.cpu() for name, mean in self._means.items()}
+
+    def restore(self, state: Weights) -> None:
+        for name, mean in state.items():
+            self._means[name].copy_(sharded_like(self._means[name], mean))
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for name, weight in self._trained.items():
+            held = weight.clone()
+            weight.copy_(self._means[name])
+            self._means[name] = held

@@ -1,0 +1,1 @@
+"""Jobs that chain the others, and skip the stages that are finished."""

@@ -1,0 +1,183 @@
+"""The whole path in one go: ingest, train, index, evaluate, serve and ask."""
+
+import io
+import shlex
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from repsnet.data.dataset import Dataset
+from repsnet.data.ingest import IngestOptions, ingest
+from repsnet.data.phantoms import write_phantoms
+from repsnet.data.schema import CAPTION_QUESTION, Case
+from repsnet.errors import RepsNetError
+from repsnet.evaluation.results import Evaluation
+from repsnet.inference.replies import Reply
+from repsnet.orchestration.cluster import ray_session
+from repsnet.progress import say
+from repsnet.settings.load import Overrides, Preset, load_settings, parse_overrides
+from repsnet.storage import files
+from repsnet.workflows.pipeline import finished_evaluation
+from repsnet.workflows.provenance import Provenance, ingest_once, provenance_of
+
+if TYPE_CHECKING:
+    from repsnet.training.run import TrainResult
+
+PHANTOM_STUDIES = 490
+_MOST_QUESTIONS = 4
+
+
+class Demo(BaseModel):
+    dataset: str
+    run: str
+    preset: str
+    synthetic: bool
+    evaluation: Evaluation
+    study: str  # the held-out study that the server was asked about
+    images: list[str]
+    context: str | None
+    references: dict[str, str]  # by question
+    reply: Reply
+    commands: list[str]  # to serve the model and to ask it again
+
+
+def run_demo(
+    source: str | None,
+    *,
+    output: str | None = None,
+    preset: Preset | None = None,
+    studies: int | None = None,
+    overrides: Overrides = (),
+    overwrite: bool = False,
+) -> Demo:
+    """Run the demo, reusing the stages that an earlier call finished in the same folder."""
+    if studies is not None and (source is not None or studies < 1):
+        raise RepsNetError("--studies is how many phantoms to draw: above 0, and with no SOURCE.")
+    source = None if source is None else files.absolute(source)
+    name = Path(source).stem if source else "phantoms"
+    folder = files.absolute(output or f"repsnet-demo/{name}")
+    if files.is_remote(folder):
+        raise RepsNetError(f"{folder}: the demo writes to this machine. Give a local --output.")
+    dataset, run = files.join(folder, "dataset"), files.join(folder, "run")
+    overrides = parse_overrides(overrides) | {"data": dataset, "output": run}
+    if preset:
+        load_settings(preset, overrides)  # a typing mistake should not cost an ingest
+
+    _ingest(source, studies or PHANTOM_STUDIES, folder, dataset, overwrite)
+    data = Dataset(dataset)
+    data.require("test")
+    preset = preset or ("phantom" if source is None else choose_preset(data))
+    settings = load_settings(preset, overrides)
+    preset = preset if isinstance(preset, str) else settings.name
+    case = choose_case(data)
+    images = _save_images(data, case, Path(folder, "study"))
+    asked = () if source is None else case.examples[:_MOST_QUESTIONS]  # none: a whole report
+    questions = [example.question for example in asked]
+
+    from repsnet.orchestration.train import train
+    from repsnet.serving.client import ask
+    from repsnet.serving.server import running_server
+
+    say(f"[2/4] Training and indexing `{preset}` on an embedded Ray")
+    with ray_session("local"):
+        trained = train(settings, overwrite=overwrite)
+        evaluation = _evaluate(trained, data, files.join(folder, "evaluation"))
+        say("[4/4] Serving the model and asking it about a held-out study")
+        with running_server(run, port=0) as server:
+            reply = ask(server.url, images, questions, case.study.context)
+    return Demo(
+        dataset=dataset,
+        run=run,
+        preset=preset,
+        synthetic=data.synthetic,
+        evaluation=evaluation,
+        study=case.study.id,
+        images=list(map(str, images)),
+        context=case.study.context,
+        references={example.question: example.answer for example in case.examples},
+        reply=reply,
+        commands=_commands(run, images, questions, case.study.context),
+    )
+
+
+def choose_preset(data: Dataset) -> str:
+    generated = {
+        example.question
+        for case in data.cases("train")
+        for example in case.examples
+        if example.kind == "open"
+    }
+    if not generated:
+        return "vqa-small"
+    return "caption-small" if generated == {CAPTION_QUESTION} else "report-small"
+
+
+def choose_case(data: Dataset) -> Case:
+    """The first test study with two views and a context, or the nearest to that.
+
+    Among phantoms it is one with a finding. How well the model answers plays no part.
+    """
+
+    def preference(case: Case) -> tuple[bool, ...]:
+        drawn = data.synthetic and case.study.metadata.get("finding") != "none"
+        return drawn, len(case.study.images) == 2, bool(case.study.context)
+
+    return max(data.cases("test"), key=preference)
+
+
+def _ingest(source: str | None, studies: int, folder: str, dataset: str, overwrite: bool) -> None:
+    def job() -> None:
+        with tempfile.TemporaryDirectory(prefix="repsnet-") as drawn:
+            ingest(source or write_phantoms(Path(drawn), studies), dataset, overwrite=True)
+
+    if source:
+        provenance = provenance_of(source, IngestOptions())
+        say(f"[1/4] Ingesting {source}")
+    else:
+        provenance = Provenance(source=f"{studies} synthetic phantoms")
+        say(f"[1/4] Drawing and ingesting {provenance.source}: pictures of no real patient")
+    ingest_once(provenance, folder, job, overwrite)
+
+
+def _evaluate(trained: "TrainResult", data: Dataset, output: str) -> Evaluation:
+    from repsnet.evaluation.evaluate import evaluate
+
+    say(f"[3/4] Evaluating on {data.splits['test']:,} held-out examples")
+    earlier = finished_evaluation(output, trained, data, "test")
+    return earlier or evaluate(trained.run, data.uri, output=output, overwrite=True)
+
+
+def _save_images(data: Dataset, case: Case, folder: Path) -> list[Path]:
+    paths = []
+    for number, image in enumerate(case.study.images, start=1):
+        paths.append(folder / f"image-{number}.png")
+        png = io.BytesIO()
+        data.image(image.sha256).save(png, "PNG")
+        files.write_bytes(paths[-1], png.getvalue())
+    return paths
+
+
+def _commands(
+    run: str, images: Sequence[Path], questions: Sequence[str], context: str | None
+) -> list[str]:
+    curl = ["curl", "http://127.0.0.1:8000/v1/answer"]
+    for image in images:
+        curl += ["-F", f"image=@{_nearby(image)}"]
+    # Unlike -F, --form-string never takes text that starts with @ or < for a file's name.
+    for question in questions[:1]:
+        curl += ["--form-string", f"question={question}"]
+    if context:
+        curl += ["--form-string", f"context={context}"]
+    script = Path(sysconfig.get_path("scripts"), "repsnet")
+    # After `make demo` the environment is not active, so the bare name would not be found.
+    program = "repsnet" if shutil.which("repsnet") or not script.exists() else _nearby(script)
+    return [shlex.join([program, "serve", _nearby(Path(run))]), shlex.join(curl)]
+
+
+def _nearby(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+from repsnet.models.repsnet.memory import Memory
+
+DECODERS = [
+    (backbone, conditioning)
+    for backbone in ("random:gpt2", "random:bert")
+    for conditioning in ("prefix", "cross-attention")
+]
+
+
+@pytest.fixture
+def make_decoder(components):
+    def make(backbone="random:gpt2", conditioning="prefix", *overrides):
+        decoder = components(
+            f"model.decoder.backbone={backbone}",
+            f"model.decoder.conditioning={conditioning}",
+            "model.decoder.dropout=0",
+            *overrides,
+        ).model.decoder
+        # Fresh weights are so small that every input would give nearly the same text.
+        torch.manual_seed(0)
+        for parameter in decoder.parameters():
+            if parameter.ndim > 1:
+                torch.nn.init.normal_(parameter, std=0.3)
+        return decoder
+
+    return make
+
+
+@pytest.fixture(params=DECODERS, ids="-".join)
+def decoder(request, make_decoder):
+    return make_decoder(*request.param)
+
+
+@pytest.fixture
+def memory():
+    """Five texts' conditioning, of different lengths."""
+    tokens = torch.randn(5, 7, 32, generator=torch.Generator().manual_seed(1))
+    return Memory(tokens, torch.arange(7) < torch.tensor([7, 3, 5, 1, 6])[:, None])

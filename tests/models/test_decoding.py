@@ -1,0 +1,128 @@
+import platform
+
+import pytest
+import torch
+
+from repsnet.models.repsnet.beam_cache import generate
+from repsnet.models.repsnet.fp16_linear import with_fp16_linears
+from repsnet.settings.schema import DecodingConfig
+
+
+def favour_the_end(decoder, bonus):
+    """A random decoder would otherwise never stop."""
+    shift = torch.zeros(len(decoder.vocabulary.tokens))
+    shift[decoder.vocabulary.end] = bonus
+    decoder.backbone.get_output_embeddings().register_forward_hook(lambda _m, _i, out: out + shift)
+
+
+def next_logits(decoder, memory, written):
+    tokens = torch.tensor([[decoder.vocabulary.start, *written]])
+    return decoder(memory, tokens)[0, -1].log_softmax(dim=0)
+
+
+def uncached_beam_search(decoder, memory, beams, limit):
+    """The textbook search, one whole pass for each beam and step."""
+    end, live, finished = decoder.vocabulary.end, [(0.0, [])], []
+    for length in range(1, limit + 1):
+        grown = [
+            (score + step, [*text, token])
+            for score, text in live
+            for token, step in enumerate(next_logits(decoder, memory, text).tolist())
+        ]
+        grown.sort(reverse=True)
+        finished += [(s / length, t) for s, t in grown[:beams] if t[-1] == end or length == limit]
+        live = [(score, text) for score, text in grown if text[-1] != end][:beams]
+        if len(finished) >= beams and live[0][0] / length <= max(finished)[0]:
+            break
+    return max(finished)[1]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+@torch.no_grad()
+def test_a_cached_batch_writes_what_each_text_would_alone_and_uncached(decoder, memory, beams):
+    favour_the_end(decoder, 3)
+    settings = DecodingConfig(beams=beams, min_tokens=0, max_tokens=8, no_repeat_ngram=0)
+    written = generate(decoder, memory, settings)
+    for row, text in enumerate(written):
+        own = memory[torch.tensor([row])]
+        assert text.tokens == uncached_beam_search(decoder, own, beams, 8)
+        loss = float(decoder.text_losses(own, [text.tokens]))
+        assert text.log_probability == pytest.approx(-loss, abs=1e-3)
+
+
+@pytest.mark.parametrize("conditioning", ["prefix", "cross-attention"])
+def test_texts_that_end_early_leave_the_others_as_they_were(make_decoder, memory, conditioning):
+    decoder = make_decoder("random:gpt2", conditioning)
+    favour_the_end(decoder, 3)
+    settings = DecodingConfig(beams=2, min_tokens=0, max_tokens=20, no_repeat_ngram=2)
+    together = [text.tokens for text in generate(decoder, memory, settings)]
+    alone = [generate(decoder, memory[torch.tensor([n])], settings)[0].tokens for n in range(5)]
+    assert together == alone
+    assert len({len(text) for text in together}) > 1
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_lengths_stay_within_their_limits(make_decoder, memory, beams):
+    for bonus, length in ((50, 4 + 1), (-50, 9)):
+        decoder = make_decoder()
+        favour_the_end(decoder, bonus)
+        settings = DecodingConfig(beams=beams, min_tokens=4, max_tokens=9, length_penalty=0)
+        assert {len(text.tokens) for text in generate(decoder, memory, settings)} == {length}
+
+
+def test_a_higher_length_penalty_gives_longer_texts(make_decoder, memory):
+    decoder = make_decoder()
+    favour_the_end(decoder, 3)
+    short, long = (
+        generate(decoder, memory, DecodingConfig(beams=4, max_tokens=20, length_penalty=penalty))
+        for penalty in (0, 2)
+    )
+    assert sum(len(text.tokens) for text in long) > sum(len(text.tokens) for text in short)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_guard_stops_repeats(make_decoder, memory, size):
+    decoder = make_decoder()
+
+    def repeats(guard):
+        settings = DecodingConfig(min_tokens=30, max_tokens=30, no_repeat_ngram=guard)
+        texts = [text.tokens for text in generate(decoder, memory, settings)]
+        grams = [[tuple(t[n : n + size]) for n in range(len(t) - size + 1)] for t in texts]
+        return sum(len(own) - len(set(own)) for own in grams)
+
+    assert repeats(0) > 0
+    assert repeats(size) == 0
+
+
+def test_sampling_varies_unless_the_nucleus_is_one_token(make_decoder, memory):
+    decoder = make_decoder()
+    torch.manual_seed(0)
+
+    def texts(**settings):
+        return [
+            t.tokens for t in generate(decoder, memory, DecodingConfig(max_tokens=10, **settings))
+        ]
+
+    assert texts(sample=True) != texts(sample=True)
+    assert texts(sample=True, top_p=1e-6) == texts()
+
+
+@pytest.mark.parametrize("lora", [0, 2])
+def test_half_weights_write_nearly_the_same_and_leave_the_decoder_alone(make_decoder, memory, lora):
+    decoder = make_decoder("random:gpt2", "prefix", f"model.decoder.lora_rank={lora}")
+    settings = DecodingConfig(beams=2, min_tokens=6, max_tokens=6)
+    exact = generate(decoder, memory, settings)
+    rounded = generate(with_fp16_linears(decoder), memory, settings)
+    assert generate(decoder, memory, settings) == exact
+    for ours, theirs in zip(rounded, exact, strict=True):
+        assert ours.tokens == theirs.tokens
+        assert ours.steps == pytest.approx(theirs.steps, abs=0.02)
+    assert (rounded != exact) == (platform.machine() == "x86_64")
+
+
+def test_half_weights_write_a_text_alike_in_any_batch(decoder, memory):
+    decoder, settings = with_fp16_linears(decoder), DecodingConfig(beams=3, max_tokens=8)
+    for row, text in enumerate(generate(decoder, memory, settings)):
+        [alone] = generate(decoder, memory[torch.tensor([row])], settings)
+        assert alone.tokens == text.tokens
+        assert alone.steps == pytest.approx(text.steps, abs=1e-4)

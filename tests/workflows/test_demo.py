@@ -1,0 +1,62 @@
+import csv
+
+import pytest
+from PIL import Image
+
+import repsnet
+from repsnet.data.dataset import Dataset
+from repsnet.workflows.demo import choose_case, choose_preset
+
+TEXT = "The lungs are clear and the heart is of normal size, in study number"
+
+
+def dataset_of(folder, rows):
+    for number, row in enumerate(rows):
+        row["image"] = f"{number}.png"
+        Image.effect_noise((16, 16), 20 + number).save(folder / row["image"])
+    with (folder / "table.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return Dataset(repsnet.ingest(folder / "table.csv", folder / "dataset").uri)
+
+
+@pytest.mark.parametrize(
+    ("columns", "preset"),
+    [
+        ({"question": "Is it normal?", "answer": "yes"}, "vqa-small"),
+        ({"caption": TEXT}, "caption-small"),
+        ({"question": "What are the findings?", "answer": TEXT, "kind": "open"}, "report-small"),
+    ],
+)
+def test_the_preset_suits_the_data(tmp_path, columns, preset):
+    rows = [columns | {"split": split} for split in ("train", "validation", "test")]
+    assert choose_preset(dataset_of(tmp_path, rows)) == preset
+
+
+def test_the_study_asked_about_is_held_out_with_two_views_and_a_context(tmp_path):
+    studies = [
+        ("trained", "train", "cough", 2),
+        ("tuned", "validation", "cough", 2),
+        ("single", "test", "cough", 1),
+        ("bare", "test", "", 2),
+        ("wanted", "test", "cough", 2),
+    ]
+    rows = [
+        {"study_id": study, "split": split, "context": context, "findings": TEXT}
+        for study, split, context, views in studies
+        for _ in range(views)
+    ]
+    assert choose_case(dataset_of(tmp_path, rows)).study.id == "wanted"
+
+
+def test_a_folder_made_from_another_source_is_not_reused(tmp_path):
+    dataset_of(tmp_path, [{"caption": TEXT, "split": "train"}, {"caption": TEXT, "split": "test"}])
+    with pytest.raises(repsnet.RepsNetError, match="not made from 490 synthetic phantoms"):
+        repsnet.demo(output=tmp_path)
+
+
+def test_a_mistyped_preset_is_caught_before_any_work(tmp_path):
+    with pytest.raises(repsnet.RepsNetError, match='Did you mean "debug"'):
+        repsnet.demo(output=tmp_path, preset="debgu")
+    assert list(tmp_path.iterdir()) == []
