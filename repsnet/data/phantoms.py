@@ -2,9 +2,12 @@
 
 import csv
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from repsnet.data.phantom_renderer import Box, Lesion, LesionType, Side, Size, draw_chest
 from repsnet.data.schema import FINDINGS_QUESTION, Split
@@ -48,40 +51,56 @@ _COLUMNS = (
 )
 
 
-def write_phantoms(
-    folder: Path, studies: int, seed: int = 0, *, size: int = 224, reports: bool = True
-) -> Path:
-    """Draw the studies as PNG files, and return the path of a table that `ingest` reads."""
+@dataclass(frozen=True)
+class Phantom:
+    lesion: Lesion
+    images: tuple[Image.Image, ...]
+    box: Box | None  # in the first image
+    report: str
+
+
+def draw_phantoms(studies: int, seed: int, size: int) -> Iterator[Phantom]:
     if studies < 1 or size < _SMALLEST or seed < 0:
         raise RepsNetError(
             f"Phantoms need at least 1 study, {_SMALLEST} pixels and a seed of 0 or more."
         )
+    return (_phantom(number, seed, size) for number in range(studies))
+
+
+def _phantom(number: int, seed: int, size: int) -> Phantom:
+    lesion, random = _lesion(number), np.random.default_rng([seed, number, 0])
+    shots = []
+    for shot in range(2 if random.random() < _SECOND_SHOT_SHARE else 1):
+        patient = np.random.default_rng([seed, number, 1])
+        exposure = np.random.default_rng([seed, number, 2 + shot])
+        shots.append(draw_chest(lesion, size, patient, exposure))
+    return Phantom(lesion, tuple(image for image, _ in shots), shots[0][1], _report(lesion, random))
+
+
+def write_phantoms(
+    folder: Path, studies: int, seed: int = 0, *, size: int = 224, reports: bool = True
+) -> Path:
+    """Draw the studies as PNG files, and return the path of a table that `ingest` reads."""
+    phantoms = draw_phantoms(studies, seed, size)
     (folder / "images").mkdir(parents=True, exist_ok=True)
     table, progress = folder / "phantoms.csv", Progress("drawing phantoms", studies)
     with table.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
-        for number in range(studies):
-            name, lesion = f"phantom-{seed}-{number:05d}", _lesion(number)
-            random = np.random.default_rng([seed, number, 0])
-            shots = 2 if random.random() < _SECOND_SHOT_SHARE else 1
-            paths = [f"images/{name}-{shot}.png" for shot in range(1, shots + 1)]
-            boxes: list[Box | None] = []
-            for shot, path in enumerate(paths):
-                patient = np.random.default_rng([seed, number, 1])
-                exposure = np.random.default_rng([seed, number, 2 + shot])
-                image, box = draw_chest(lesion, size, patient, exposure)
+        for number, phantom in enumerate(phantoms):
+            name, lesion = f"phantom-{seed}-{number:05d}", phantom.lesion
+            paths = [f"images/{name}-{shot + 1}.png" for shot in range(len(phantom.images))]
+            for path, image in zip(paths, phantom.images, strict=True):
                 image.save(folder / path, compress_level=1)
-                boxes.append(box)
             answers: list[tuple[str, str, str, str]] = [
                 (FINDING_QUESTION, lesion.finding, "closed", "finding"),
                 (SIDE_QUESTION, lesion.side, "closed", "side"),
                 (SIZE_QUESTION, lesion.size, "closed", "size"),
             ]
             if reports:
-                answers.append((FINDINGS_QUESTION, _report(lesion, random), "open", "report"))
+                answers.append((FINDINGS_QUESTION, phantom.report, "open", "report"))
             study = name, _SPLITS[number % len(_SPLITS)], "|".join(paths)
-            truth = lesion.finding, lesion.side, lesion.size, " ".join(map(str, boxes[0] or ()))
+            truth = lesion.finding, lesion.side, lesion.size, " ".join(map(str, phantom.box or ()))
             writer.writerows((*study, *answer, "true", *truth) for answer in answers)
             progress.advance()
     return table

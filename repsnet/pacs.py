@@ -1,0 +1,300 @@
+"""A PACS, reached by DICOMweb. Its errors name neither a patient nor a credential."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import chain
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import dcmread, dcmwrite
+from pydicom.datadict import tag_for_keyword
+from pydicom.uid import UID
+
+from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.imaging.dicom.parsing import DAMAGE
+from repsnet.imaging.suppress_logs import suppress_logs
+
+USER, PASSWORD, TOKEN = "REPSNET_PACS_USER", "REPSNET_PACS_PASSWORD", "REPSNET_PACS_TOKEN"
+
+_Record = Mapping[str, Any]  # a data set in DICOM's JSON form
+
+_CONNECT_SECONDS = 5.0
+_STUDIES_A_PAGE, _INSTANCES_A_PAGE = 50, 1000
+_EARLIEST, _LATEST = date(1900, 1, 1), date(2200, 1, 1)
+_TRY_LATER = (408, 429, 500, 502, 503, 504)
+_EXAMPLE = "http://127.0.0.1:8042/dicom-web"
+_STUDY_FIELDS = {
+    "uid": "StudyInstanceUID",
+    "accession": "AccessionNumber",
+    "patient_id": "PatientID",
+    "patient_name": "PatientName",
+    "birth_date": "PatientBirthDate",
+    "sex": "PatientSex",
+    "date": "StudyDate",
+    "time": "StudyTime",
+    "description": "StudyDescription",
+}
+_INSTANCE_FIELDS = {
+    "series": "SeriesInstanceUID",
+    "uid": "SOPInstanceUID",
+    "sop_class": "SOPClassUID",
+    "modality": "Modality",
+}
+_REPORT_CLASSES = "1.2.840.10008.5.1.4.1.1.88."
+_TEXT_REPORTS = {_REPORT_CLASSES + kind for kind in ("11", "22", "33", "34")}
+
+
+class PacsError(RepsNetError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status  # HTTP's, if there was an answer
+
+
+class PacsUnavailableError(PacsError, StorageUnavailableError):
+    """The PACS is down or busy. The same request may succeed later."""
+
+
+class PacsRefusedError(PacsError):
+    """The PACS answered, and will answer the same until somebody changes something."""
+
+
+@dataclass(frozen=True, slots=True)
+class PacsStudy:
+    """A study that a search found. Values are as DICOM writes them, and "" if absent."""
+
+    uid: str
+    accession: str
+    patient_id: str
+    patient_name: str
+    birth_date: str
+    sex: str
+    date: str
+    time: str
+    description: str
+    modalities: tuple[str, ...]
+    instances: int | None  # of any kind, reports too; None if the PACS does not count them
+
+
+@dataclass(frozen=True, slots=True)
+class PacsInstance:
+    study: str
+    series: str
+    uid: str
+    sop_class: str
+    modality: str
+
+    @property
+    def is_report(self) -> bool:
+        """Whether it is an SR of a class for reports, unlike dose and CAD results."""
+        return self.sop_class in _TEXT_REPORTS
+
+    @property
+    def is_image(self) -> bool:
+        """False for SRs, presentation states and the like. A maker's own class may be an image."""
+        kind = UID(self.sop_class)
+        return not kind.keyword or "Image" in kind.keyword or "Volume" in kind.keyword
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def checked_url(url: str) -> str:
+    """A PACS's address, which is then safe to store and to show."""
+    if re.search("[@?#]", url):
+        raise RepsNetError(
+            "the PACS's URL holds credentials or a query, which would be shown and stored. Give "
+            f"it without them, and set {USER} and {PASSWORD}, or {TOKEN}."
+        )
+    try:
+        parts = urlsplit(url)
+        is_valid = is_url(url) and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise RepsNetError(f"{url} is not a DICOMweb address. Give one such as {_EXAMPLE}.")
+    return parts.geturl().rstrip("/")
+
+
+class Pacs:
+    """A request is made once: the caller decides whether and when to try again."""
+
+    def __init__(self, url: str, timeout: float = 60.0) -> None:
+        """`timeout` is the longest silence, in seconds, while an answer is awaited."""
+        self.url = checked_url(url)
+        session = requests.Session()
+        if token := os.environ.get(TOKEN, "").strip():
+            session.headers["Authorization"] = f"Bearer {token}"
+        elif user := os.environ.get(USER):
+            session.auth = user.encode(), os.environ.get(PASSWORD, "").encode()
+        timeouts = min(_CONNECT_SECONDS, timeout), timeout
+        # Old scanners write UIDs that the standard forbids, and archives keep them.
+        self._client = DICOMwebClient(self.url, session, permissive_uid=True, timeout=timeouts)
+        self._client.set_http_retry_params(retry=False)
+
+    def search(
+        self, since: date | None = None, until: date | None = None, modalities: Sequence[str] = ()
+    ) -> Iterator[PacsStudy]:
+        """Every study of those days, both included, that has one of the modalities; each once."""
+        seen: set[str] = set()
+        # One search for each, since archives disagree on how to write a list.
+        for filters in [{"ModalitiesInStudy": name} for name in modalities] or [{}]:
+            found = self._dated(filters, since, until) if since or until else self._all(filters)
+            for study in map(_study, found):
+                if study.uid not in seen:
+                    seen.add(study.uid)
+                    yield study
+
+    def study(self, uid: str) -> PacsStudy | None:
+        found = map(_study, self._studies({"StudyInstanceUID": uid}, 0))
+        return next((study for study in found if study.uid == uid), None)
+
+    def instances(self, study: str) -> list[PacsInstance]:
+        """All that a study holds, in the order of their UIDs."""
+
+        def page(offset: int) -> Sequence[_Record]:
+            with self._asking("list a study"):
+                return self._client.search_for_instances(
+                    study,
+                    limit=_INSTANCES_A_PAGE,
+                    offset=offset,
+                    fields=list(_INSTANCE_FIELDS.values()),
+                )
+
+        found = (PacsInstance(study, **_texts(one, _INSTANCE_FIELDS)) for one in self._paged(page))
+        return sorted(set(found), key=lambda instance: instance.uid)
+
+    def retrieve(self, instance: PacsInstance) -> bytes:
+        """The instance's file, compressed as the PACS keeps it."""
+        with self._asking("send an instance"):
+            dataset = self._client.retrieve_instance(
+                instance.study, instance.series, instance.uid, (("application/dicom", "*"),)
+            )
+            with suppress_logs():
+                dcmwrite(file := io.BytesIO(), dataset)
+        return file.getvalue()
+
+    def store(self, *files: bytes) -> None:
+        """Returns only if the PACS has them all. Sending an instance again makes no second one."""
+        with suppress_logs():
+            datasets = [dcmread(io.BytesIO(file)) for file in files]
+        with self._asking("store an instance"):
+            answer = self._client.store_instances(datasets)
+        if failed := answer.get("FailedSOPSequence"):  # with 202, which is no error in HTTP
+            raise PacsRefusedError(
+                f"the PACS at {self.url} did not store an instance (DICOM status "
+                f"{failed[0].get('FailureReason') or 0:04X}). Its log has the reason."
+            )
+
+    def _all(self, filters: dict[str, str]) -> Iterator[_Record]:
+        """Also the studies that have no date."""
+        found = list(self._paged(lambda offset: self._studies(filters, offset)))
+        may_be_capped = len(found) >= _STUDIES_A_PAGE
+        return chain(found, self._dated(filters, None, None) if may_be_capped else ())
+
+    def _dated(
+        self, filters: dict[str, str], since: date | None, until: date | None
+    ) -> Iterator[_Record]:
+        """Halves a range that fills a page: archives cap a search's results without saying so."""
+        since, until = since or _EARLIEST, until or _LATEST
+        dated = filters | {"StudyDate": f"{since:%Y%m%d}-{until:%Y%m%d}"}
+        first = self._studies(dated, 0)
+        if len(first) < _STUDIES_A_PAGE or since >= until:
+            yield from self._paged(lambda offset: self._studies(dated, offset) if offset else first)
+        else:
+            middle = since + (until - since) // 2
+            yield from self._dated(filters, since, middle)
+            yield from self._dated(filters, middle + timedelta(days=1), until)
+
+    def _studies(self, filters: dict[str, str], offset: int) -> Sequence[_Record]:
+        fields = [*_STUDY_FIELDS.values(), "ModalitiesInStudy", "NumberOfStudyRelatedInstances"]
+        with self._asking("search"):
+            return self._client.search_for_studies(
+                limit=_STUDIES_A_PAGE,
+                offset=offset,
+                fields=[name for name in fields if name not in filters],
+                search_filters=filters,
+            )
+
+    def _paged(self, page: Callable[[int], Sequence[_Record]]) -> Iterator[_Record]:
+        """Until an empty page, since a short one may be the PACS's own limit."""
+        offset, earlier = 0, None
+        while records := page(offset):
+            if records == earlier:
+                raise PacsRefusedError(
+                    f"the PACS at {self.url} ignores a search's offset, so studies would be "
+                    "missed. Reach it through a gateway such as Orthanc."
+                )
+            yield from records
+            offset, earlier = offset + len(records), records
+
+    @contextmanager
+    def _asking(self, action: str) -> Iterator[None]:
+        """Replaces the libraries' errors, which quote addresses with UIDs, and headers."""
+        pacs = f"the PACS at {self.url}"
+        try:
+            yield
+        except requests.HTTPError as error:
+            raise _of_status(pacs, action, error.response.status_code) from None
+        except requests.exceptions.SSLError as error:
+            if "CERTIFICATE_VERIFY_FAILED" not in str(error):
+                raise PacsUnavailableError(
+                    f"{pacs} made no TLS connection. Check that it serves https."
+                ) from None
+            raise PacsRefusedError(
+                f"{pacs} has a certificate that is not trusted. Set REQUESTS_CA_BUNDLE to the "
+                "file of the authority that signed it."
+            ) from None
+        except (
+            requests.ConnectionError,
+            requests.Timeout,
+            requests.exceptions.ChunkedEncodingError,
+        ):
+            raise PacsUnavailableError(
+                f"{pacs} does not answer. Check that it is running, and try again."
+            ) from None
+        except DAMAGE:
+            raise PacsRefusedError(
+                f"{pacs} was asked to {action}, and its answer cannot be read. Check that the "
+                f"address is DICOMweb's, as in {_EXAMPLE}."
+            ) from None
+
+
+def _of_status(pacs: str, action: str, status: int) -> PacsError:
+    if status in _TRY_LATER:
+        return PacsUnavailableError(
+            f"{pacs} failed to {action} (HTTP {status}). Try again.", status
+        )
+    if status in (401, 403):
+        remedy = f"Set {USER} and {PASSWORD}, or {TOKEN}, to an account that may."
+    elif action == "search":
+        remedy = f"Check that the address is DICOMweb's, as in {_EXAMPLE}."
+    else:
+        remedy = "Its log has the reason."
+    return PacsRefusedError(f"{pacs} refused to {action} (HTTP {status}). {remedy}", status)
+
+
+def _values(record: _Record, keyword: str) -> list[str]:
+    values = record.get(f"{tag_for_keyword(keyword):08X}", {}).get("Value") or []
+    names = (value.get("Alphabetic") if isinstance(value, dict) else value for value in values)
+    return [str(value).strip("\0 ") for value in names if value is not None]
+
+
+def _texts(record: _Record, fields: Mapping[str, str]) -> dict[str, str]:
+    return {name: "\\".join(_values(record, keyword)) for name, keyword in fields.items()}
+
+
+def _study(record: _Record) -> PacsStudy:
+    count = "".join(_values(record, "NumberOfStudyRelatedInstances"))
+    return PacsStudy(
+        **_texts(record, _STUDY_FIELDS),
+        modalities=tuple(sorted(_values(record, "ModalitiesInStudy"))),
+        instances=int(count) if count.isdecimal() else None,
+    )
