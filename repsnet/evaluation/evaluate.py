@@ -61,7 +61,6 @@ def evaluate(
     overwrite: bool = False,
     overrides: Sequence[str] = (),
     answer: AnswerCases | None = None,
-    gpu: bool = True,
 ) -> Evaluation:
     """Evaluate a model. Without `output`, the result replaces the earlier one beside the model.
 
@@ -76,7 +75,7 @@ def evaluate(
                 f"--by {column}: {data.uri} has no such column. Choose from {', '.join(columns)}, "
                 "or ingest again with --keep."
             )
-    predictor = Predictor.load(files.absolute(model), overrides, gpu=gpu and answer is None)
+    predictor = Predictor.load(files.absolute(model), overrides, device="cpu" if answer else None)
     if output is None:
         output = _default_output(predictor.uri, predictor.fingerprint, data, chosen, overrides)
         overwrite = True

@@ -7,6 +7,7 @@ import torch
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Example, Split
+from repsnet.devices import assigned_device
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.models.batch import batched
 from repsnet.models.interface import Model
@@ -39,11 +40,9 @@ def answer_keys(
 class Embedder:
     """A stored model, loaded to embed studies, given by their rising indices in these splits."""
 
-    def __init__(
-        self, uri: str, dataset: Dataset, splits: Sequence[Split], gpu: bool = True
-    ) -> None:
-        model = load_model(*open_model(uri))
-        self._model = model.to("cuda" if gpu and torch.cuda.is_available() else "cpu")
+    def __init__(self, uri: str, dataset: Dataset, splits: Sequence[Split]) -> None:
+        device = assigned_device()
+        self._model = load_model(*open_model(uri)).to(device)
         self._dataset, self._splits = dataset, splits
 
     def __call__(self, studies: Sequence[int]) -> Vectors:

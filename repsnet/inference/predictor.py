@@ -10,6 +10,7 @@ from PIL import Image
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Kind
+from repsnet.devices import assigned_device
 from repsnet.errors import RepsNetError
 from repsnet.imaging.decode import read_study
 from repsnet.inference.answering import Answerer, CaseAnswers, StudyOutput
@@ -64,29 +65,29 @@ class Predictor:
         overrides: Sequence[str] = (),
         *,
         searcher: Searcher | None = None,
-        gpu: bool = True,
+        device: torch.device | str | None = None,
     ) -> Self:
         """Load a model or run folder, with changes such as `decoding.beams=4`.
 
-        Given a `searcher`, it searches with that and loads no index. It takes a GPU if there is
-        one, unless `gpu` is false.
+        Given a `searcher`, it searches with that and loads no index. Without a `device`, it takes
+        the one that Ray assigned, or outside Ray a GPU if there is one.
         """
-        model, gpu = model_uri(uri), gpu and torch.cuda.is_available()
+        model, chosen = model_uri(uri), torch.device(device or assigned_device())
         return undisturbed(
-            lambda: cls._load(model, overrides, searcher, gpu), model, index_uri(model)
+            lambda: cls._load(model, overrides, searcher, chosen), model, index_uri(model)
         )
 
     @classmethod
     def _load(
-        cls, uri: str, overrides: Sequence[str], searcher: Searcher | None, gpu: bool
+        cls, uri: str, overrides: Sequence[str], searcher: Searcher | None, device: torch.device
     ) -> Self:
         artefact, card = open_model(uri)
         decoding = override_decoding(card.settings, overrides)
         if searcher is None and (stored := find_index(artefact.uri, card)):
             searcher = index = load_index(stored, artefact.fingerprint)
-            if gpu:
-                index.search_on_gpu(torch.cuda.current_device())
-        model = load_model(artefact, card).requires_grad_(False).to("cuda" if gpu else "cpu")
+            if device.type == "cuda":
+                index.search_on_gpu(device.index or 0)
+        model = load_model(artefact, card).requires_grad_(False).to(device)
         stats = ReferenceStats.load(artefact, card.task)
         answerer = Answerer(model, searcher, decoding, stats.outcomes)
         return cls(artefact.uri, artefact.fingerprint, card, searcher, answerer, stats)

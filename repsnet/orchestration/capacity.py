@@ -61,11 +61,14 @@ def room_for(bundle: Bundle) -> int:
     )
 
 
-def gpu_assigned() -> bool:
-    """Whether this task or actor reserved a GPU. One that did not still sees all of its node's."""
-    import ray
+def offers_gpus(*, expected: bool) -> bool:
+    """Whether a worker can get a GPU.
 
-    return bool(ray.get_gpu_ids())
+    A cluster that has scaled down shows none until it is asked, and it is asked only if `expected`.
+    """
+    if largest_node("GPU") >= 1:
+        return True
+    return expected and can_grow() and can_give([{"CPU": 1, "GPU": 1}])
 
 
 def _live_nodes() -> list[Bundle]:

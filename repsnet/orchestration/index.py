@@ -7,7 +7,8 @@ import numpy as np
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Split
-from repsnet.orchestration.capacity import largest_node
+from repsnet.inference.metadata import open_model
+from repsnet.orchestration.capacity import offers_gpus
 from repsnet.orchestration.cluster import ray_session
 from repsnet.orchestration.map_batches import map_blocks
 from repsnet.orchestration.nodes import require_shared
@@ -30,8 +31,8 @@ def embed_on_ray(
     progress, keys = Progress("indexing", len(studies)), []
     with ray_session(address):
         require_shared(model, dataset.uri)
-        gpus = min(1.0, largest_node("GPU"))
-        embedder = partial(Embedder, model, dataset, splits, gpu=gpus > 0)
+        gpus = int(offers_gpus(expected=open_model(model)[1].settings.train.gpu))
+        embedder = partial(Embedder, model, dataset, splits)
         results = map_blocks(embedder, blocks, gpus=gpus)
         for block, vectors in zip(blocks, results, strict=True):
             keys.append(vectors)

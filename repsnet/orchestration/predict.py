@@ -21,7 +21,7 @@ from repsnet.inference.metadata import open_model
 from repsnet.inference.predictions import Predictions, Row, describe_predictions
 from repsnet.inference.predictor import CaseAnswers, Predictor
 from repsnet.inference.warnings import other_modality
-from repsnet.orchestration.capacity import can_give, can_grow, gpu_assigned, largest_node, room_for
+from repsnet.orchestration.capacity import largest_node, offers_gpus, room_for
 from repsnet.orchestration.cluster import on_cluster, ray_session
 from repsnet.orchestration.map_batches import map_blocks
 from repsnet.orchestration.nodes import require_shared
@@ -60,7 +60,7 @@ class ModelRef:
         return cls(stored.uri, stored.fingerprint, tuple(overrides), *details, warnings)
 
     def load(self) -> Predictor:
-        predictor = Predictor.load(self.uri, self.overrides, gpu=gpu_assigned())
+        predictor = Predictor.load(self.uri, self.overrides)
         if predictor.fingerprint != self.fingerprint:
             raise RepsNetError(f"{self.uri} was replaced while this job ran. Run the job again.")
         return predictor
@@ -193,10 +193,7 @@ def _distribute(
     label: str,
 ) -> Iterator[R]:
     require_shared(model.uri, source)
-    # A cluster that has scaled down shows no GPU until it is asked for one.
-    gpu = largest_node("GPU") >= 1 or (
-        model.trained_on_gpus and can_grow() and can_give([{"CPU": 1, "GPU": 1}])
-    )
+    gpu = offers_gpus(expected=model.trained_on_gpus)
     cpus = 1 if gpu else max(1, min(_CPUS_PER_WORKER, int(largest_node("CPU"))))
     while cpus > 1 and room_for({"CPU": cpus}) * cpus < room_for({"CPU": 1}):
         cpus -= 1  # so that none is left idle

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from repsnet.devices import assigned_gpu
 from repsnet.errors import RepsNetError
 from repsnet.progress import warn
 from repsnet.retrieval.entries import Hit, SearchFilter, SearchResult, Vectors
@@ -27,12 +28,10 @@ class ShardSet:
     So together the replicas hold every shard, however many the index has.
     """
 
-    def __init__(
-        self, uri: str, model: str, replica: int, replicas: int, *, gpu: bool = False
-    ) -> None:
+    def __init__(self, uri: str, model: str, replica: int, replicas: int) -> None:
         self._uri, self._model, self._replica, self._replicas = uri, model, replica, replicas
         self._loaded: tuple[StoredIndex, AnswerIndex] | None = None
-        self._gpu, self._last_warning = gpu, ""
+        self._gpu, self._last_warning = assigned_gpu(), ""
         undisturbed(lambda: self._load(StoredIndex(uri).for_model(model)), uri)
 
     def search(
@@ -75,8 +74,8 @@ class ShardSet:
     def _load(self, stored: StoredIndex) -> None:
         numbers = range(self._replica, stored.shards, self._replicas)
         index = AnswerIndex([stored.shard(number) for number in numbers])
-        if self._gpu:
-            index.search_on_gpu(0)  # Ray shows a replica only the GPU that it was given
+        if self._gpu is not None:
+            index.search_on_gpu(self._gpu)
         self._loaded = stored, index
 
     def _warn_once(self, message: str) -> None:

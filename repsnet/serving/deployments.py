@@ -8,7 +8,6 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from repsnet.inference.metadata import open_model
-from repsnet.orchestration.capacity import gpu_assigned
 from repsnet.ray_internals import keep_replica_on_loopback
 from repsnet.serving.admission import Admission
 from repsnet.serving.auth import required_key
@@ -51,7 +50,7 @@ class ModelDeployment:
         if threads:
             torch.set_num_threads(threads)
         searcher = RemoteShards(shards, open_model(uri)[0].fingerprint) if shards else None
-        predictor = Predictor.load(uri, overrides, searcher=searcher, gpu=gpu_assigned())
+        predictor = Predictor.load(uri, overrides, searcher=searcher)
         self._worker = LocalBackend(predictor)
 
     async def run(self, job: Job) -> JobResult:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from repsnet.inference.metadata import find_index, open_model
-from repsnet.orchestration.capacity import gpu_assigned
 from repsnet.progress import say, warn
 from repsnet.ray_internals import keep_replica_on_loopback
 from repsnet.retrieval.entries import SearchFilter, SearchResult, Vectors
@@ -54,7 +53,7 @@ def bind_shards(model: str, **deployment_options: Any) -> list["Application"]:
 class _Replica:
     def __init__(self, uri: str, model: str, number: int, of: int) -> None:
         keep_replica_on_loopback()
-        self._share = ShardSet(uri, model, number, of, gpu=gpu_assigned())
+        self._share = ShardSet(uri, model, number, of)
         self._follower = Thread(target=self._follow, daemon=True)
         self._follower.start()
 

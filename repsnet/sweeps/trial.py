@@ -35,9 +35,7 @@ def score(settings: Settings, splits: Sequence[Split]) -> None:
     assert settings.output and settings.data
     for split in splits:
         if not kind_of(folder := files.join(settings.output, split)):
-            evaluate(
-                settings.output, settings.data, split=split, output=folder, gpu=settings.train.gpu
-            )
+            evaluate(settings.output, settings.data, split=split, output=folder)
 
 
 def run_trial(

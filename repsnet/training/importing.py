@@ -2,11 +2,11 @@
 
 from pathlib import PurePosixPath
 
-import torch
 from pydantic import BaseModel
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import FINDINGS_QUESTION
+from repsnet.devices import assigned_device
 from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
 from repsnet.findings.selection import choose_vocabulary
@@ -143,7 +143,7 @@ def _import_with_data(settings: Settings, dataset: Dataset, output: str) -> None
     dataset.require("validation")
     train = dataset.require("train")
     check_replaceable(output, settings, dataset)
-    dist = DistContext(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    dist = DistContext(assigned_device())
     parts = build_components(settings, dataset, [train], dist)
     say("calibrating and scoring on the validation split")
     validation = parts.validation()

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from repsnet import __version__
 from repsnet.data.dataset import Dataset
+from repsnet.devices import assigned_device, why_no_gpu
 from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
 from repsnet.findings.vocabulary import dump_vocabulary, load_vocabulary, shipped_names
@@ -89,10 +90,10 @@ def train_local(
     """Train in this process, without Ray."""
 
     def work(checked: Settings, report: OnEpoch) -> None:
-        if checked.train.gpu and not torch.cuda.is_available():
-            raise RepsNetError("train.gpu=true, but PyTorch finds no GPU. Set train.gpu=false.")
-        dist = DistContext(torch.device("cuda" if checked.train.gpu else "cpu"))
-        train_model(checked, dist, report)
+        device = assigned_device() if checked.train.gpu else torch.device("cpu")
+        if checked.train.gpu and device.type != "cuda":
+            raise RepsNetError(f"train.gpu=true, but {why_no_gpu()}, or set train.gpu=false.")
+        train_model(checked, DistContext(device), report)
 
     return run_training(settings, work, overwrite, on_epoch)
 

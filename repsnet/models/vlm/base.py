@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 
+from repsnet.devices import assigned_device, why_no_gpu
 from repsnet.errors import RepsNetError
 from repsnet.models.encoders.snapshots import (
     KIND,
@@ -142,9 +143,9 @@ def _precision(settings: VlmConfig) -> dict[str, object]:
     if settings.weights != "nf4":
         return {"dtype": torch.float32 if settings.weights == "fp32" else torch.bfloat16}
     check_quantisation(settings)
-    if not torch.cuda.is_available():
+    if (device := assigned_device()).type != "cuda":
         raise RepsNetError(
-            "model.vlm.weights=nf4 (QLoRA) needs a GPU, and this process has none. Use one, or "
+            f"model.vlm.weights=nf4 (QLoRA) needs a GPU, but {why_no_gpu()}, or "
             "train with model.vlm.weights=bf16 or fp32."
         )
     quantisation = transformers.BitsAndBytesConfig(
@@ -156,7 +157,7 @@ def _precision(settings: VlmConfig) -> dict[str, object]:
     return {
         "dtype": torch.bfloat16,
         "quantization_config": quantisation,
-        "device_map": {"": torch.cuda.current_device()},
+        "device_map": {"": device.index},
     }
 
 

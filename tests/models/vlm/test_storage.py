@@ -165,7 +165,7 @@ def test_settings_that_cannot_take_effect_are_refused(override, message):
 
 
 @pytest.mark.parametrize(
-    ("installed", "remedy"), [(False, r"repsnet\[qlora\]"), (True, "has none")]
+    ("installed", "remedy"), [(False, r"repsnet\[qlora\]"), (True, "needs a GPU, but")]
 )
 def test_qlora_says_what_it_lacks(make_vlm, tmp_path, monkeypatch, installed, remedy):
     base.debug_base.config().save_pretrained(tmp_path)
