@@ -10,6 +10,9 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+# Objects travel between hosts by gloo. By NCCL, each exchange would wait for the GPU's queue.
+GPU_BACKEND = "cpu:gloo,cuda:nccl"
+
 
 @dataclass(frozen=True)
 class DistContext:
@@ -63,6 +66,8 @@ class DistContext:
         Each worker computes the whole loss from them. Summing gradients over workers then gives
         exactly that loss's gradient, and the backward pass needs no communication.
         """
+        if self.size == 1:
+            return own
         rows = own.new_zeros(count, own.shape[1])
         rows[start : start + len(own)] = own.detach()
         self.sum(rows)

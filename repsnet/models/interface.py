@@ -154,6 +154,11 @@ class Model(nn.Module, ABC, Generic[E, T]):
         """Untrained, on the CPU, and the same on every worker. `cases` can be read repeatedly."""
 
     @classmethod
+    def without_weights(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
+        """What `create` gives, for its sizes: it need neither fetch nor initialise any weights."""
+        return cls.create(settings, task, cases)
+
+    @classmethod
     @abstractmethod
     def image_encoder(cls, settings: Settings) -> ImageEncoder:
         """The `vision` that `create` would give, alone, to fill the feature cache with."""
@@ -210,6 +215,10 @@ class Model(nn.Module, ABC, Generic[E, T]):
         reach the same ones. They share no weights, and `prepare` and `answer_keys` call none.
         """
         return []
+
+    def last_layers(self) -> list[nn.Module]:
+        """Large modules that `forward` runs after the rest, so their gradients can travel first."""
+        return self.shard_units()
 
     def learning_rate(self, parameter: str) -> float:
         """The peak rate for the parameter of this name."""

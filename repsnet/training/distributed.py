@@ -20,40 +20,29 @@ from repsnet.models.batch import Batch, StepContext
 from repsnet.models.interface import Model, Objective
 from repsnet.retrieval.index import AnswerIndex
 
+_BUCKET_MB = 25  # of gradients, which DDP sends together as soon as all of them are ready
+
 
 class _Root(nn.Module):
     """What DDP or FSDP2 wraps. One wrapper serves every objective of the model."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, held: nn.Module, device: torch.device) -> None:
         super().__init__()
-        self.model = model
+        self.held = held
         # A worker with nothing to learn from must still take part in the backward pass.
-        self.anchor = nn.Parameter(torch.zeros((), device=model.device))
+        self.anchor = nn.Parameter(torch.zeros((), device=device))
 
-    def forward(self, compute: Callable[[], dict[str, Tensor]], names: Sequence[str]) -> Tensor:
-        """The losses of these names, as one vector."""
-        losses, zero = compute(), 0 * self.anchor
-        return torch.stack([zero, *(losses.get(name, 0) + zero for name in names)])[1:].clone()
+    def forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute() + 0 * self.anchor
 
 
 class DataParallel:
-    """Every worker holds the whole model, and DDP sums their gradients."""
+    """One worker with the whole model, and what the two ways of sharing the work have in common."""
 
     sharded = False
 
     def __init__(self, model: Model, dist: DistContext) -> None:
         self.model, self.dist = model, dist
-        self._root = self._wrap(_Root(model))
-
-    def _wrap(self, root: _Root) -> Any:
-        if self.dist.size == 1:
-            return root
-        return DistributedDataParallel(
-            root,
-            find_unused_parameters=True,  # which heads a batch uses depends on its questions
-            broadcast_buffers=False,
-            init_sync=False,
-        )
 
     def backward(
         self,
@@ -65,26 +54,34 @@ class DataParallel:
     ) -> Tensor:
         """Leave the global batch's gradients on the parameters, and return its losses.
 
-        `batches` are this worker's micro-batches of one step.
+        `batches` are this worker's micro-batches of one step. The losses stay on the device.
         """
-        dist, root = self.dist, self._root
+        dist = self.dist
         step, parts = StepContext(self._totals(batches), dist, index), []
         for batch in batches:
-            # FSDP2 reduces after every micro-batch, or it would have to keep whole gradients.
-            waits = isinstance(root, DistributedDataParallel) and batch is not batches[-1]
-            with root.no_sync() if waits else nullcontext():
+            with self._accumulating() if batch is not batches[-1] else nullcontext():
                 with torch.autocast(dist.device.type, dtype, enabled=dtype != torch.float32):
-                    losses = root(partial(objective, batch, step), objective.loss_names)
-                # Both wrappers average over workers, and the workers' parts are to add up.
-                scaler.scale(losses.sum() * dist.size).backward()
+                    losses = self._forward(partial(_losses, objective, batch, step))
+                if losses.requires_grad:
+                    # Both wrappers average over workers, and the workers' parts are to add up.
+                    scaler.scale(losses.sum() * dist.size).backward()
             parts.append(losses.detach())
-        return dist.sum(torch.stack(parts).sum(dim=0)).cpu()
+        self._drop_unused()
+        return dist.sum(torch.stack(parts).sum(dim=0))
 
     def _totals(self, batches: Sequence[Batch[Any]]) -> dict[str, int]:
-        counts = [batch.targets.counts for batch in batches]
-        own = [sum(one[name] for one in counts) for name in counts[0]]
-        totals = self.dist.sum(torch.tensor(own, device=self.dist.device))
-        return dict(zip(counts[0], totals.tolist(), strict=True))
+        counts = self.dist.gather([dict(batch.targets.counts) for batch in batches])
+        return {name: sum(one[name] for one in counts) for name in counts[0]}
+
+    def _forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return compute()
+
+    def _accumulating(self) -> AbstractContextManager[None]:
+        """Around each micro-batch but the last."""
+        return nullcontext()
+
+    def _drop_unused(self) -> None:
+        """Leave no gradient on a head that no worker used, or AdamW would take a step on it."""
 
     def inference(self) -> AbstractContextManager[None]:
         """All workers enter. Inside, each may call the model's methods as often as it needs."""
@@ -94,64 +91,92 @@ class DataParallel:
         """End training: all workers call this, and the main one's model can then be saved."""
 
 
-class FullySharded(DataParallel):
+class _Wrapped(DataParallel):
+    """Several workers, each of which gives every parameter a gradient, if only of zeros."""
+
+    def __init__(self, model: Model, dist: DistContext) -> None:
+        super().__init__(model, dist)
+        self._trained = [one for one in model.parameters() if one.requires_grad]
+        self._used: set[int] = set()  # places in `_trained`, in this worker's part of the step
+
+    def _drop_unused(self) -> None:
+        unused = set(range(len(self._trained))) - self._used
+        self._used.clear()
+        for number in set.intersection(*self.dist.gather([unused])):
+            self._trained[number].grad = None
+
+
+class Replicated(_Wrapped):
+    """DDP: every worker holds the whole model. Gradients are summed during the backward pass."""
+
+    def __init__(self, model: Model, dist: DistContext) -> None:
+        super().__init__(model, dist)
+        self._root = DistributedDataParallel(
+            _Root(nn.ParameterList(reversed(reduction_order(model))), model.device),
+            # None is unused, but this keeps the buckets. Otherwise DDP makes them again after its
+            # first step, so a resumed run would add up that step's gradients in another order.
+            find_unused_parameters=True,
+            bucket_cap_mb=_BUCKET_MB,
+            gradient_as_bucket_view=True,
+            broadcast_buffers=False,
+            init_sync=False,
+        )
+
+    def _forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return self._root(lambda: self._reaching_all(compute()))  # type: ignore[no-any-return]
+
+    def _reaching_all(self, losses: Tensor) -> Tensor:
+        """Where a parameter gets no gradient, DDP waits for the GPU to learn who else gave none."""
+        leaves = _leaves(losses)
+        self._used |= {number for number, one in enumerate(self._trained) if id(one) in leaves}
+        idle = [one.flatten()[:0] for one in self._trained if id(one) not in leaves]
+        return losses + torch.cat(idle).sum() if idle else losses
+
+    def _accumulating(self) -> AbstractContextManager[None]:
+        return self._root.no_sync()
+
+
+class FullySharded(_Wrapped):
     """FSDP2: every worker holds some rows of each parameter, frozen or not.
 
     Each of the model's `shard_units` is gathered only while it runs. The other parameters are
     the root unit, which is whole during a forward and backward pass, and during `inference`.
+    It reduces after every micro-batch, or it would have to keep whole gradients.
     """
 
     sharded = True
 
-    def _wrap(self, root: _Root) -> Any:
-        if not all(parameter.is_floating_point() for parameter in root.parameters()):
+    def __init__(self, model: Model, dist: DistContext) -> None:
+        if not all(parameter.is_floating_point() for parameter in model.parameters()):
             raise RepsNetError(
                 "train.sharding=fsdp cannot shard quantised weights. Set train.sharding=none, or "
                 "load the model without quantising it."
             )
-        mesh = init_device_mesh(self.dist.device.type, (self.dist.size,))
-        self._units: list[Any] = [fully_shard(one, mesh=mesh) for one in self.model.shard_units()]
-        wrapped: Any = fully_shard(root, mesh=mesh, ignored_params={root.anchor})
-        wrapped.set_reduce_scatter_unused_params(True)
-        self._trained = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        self._used: set[str] = set()
+        mesh, root = init_device_mesh(dist.device.type, (dist.size,)), _Root(model, model.device)
+        self._units: list[Any] = [fully_shard(one, mesh=mesh) for one in model.shard_units()]
+        self._root: Any = fully_shard(root, mesh=mesh, ignored_params={root.anchor})
+        self._root.set_reduce_scatter_unused_params(True)
+        super().__init__(model, dist)
+        trained = [name for name, one in model.named_parameters() if one.requires_grad]
         self._inferring = False
         with torch.no_grad():
-            wrapped(dict, ())  # FSDP2 takes the first module that runs for the root
+            self._root(lambda: root.anchor)  # FSDP2 takes the first module that runs for the root
         for number, unit in enumerate(self._units):
             unit.register_forward_pre_hook(partial(self._before_unit, number), prepend=True)
-        gathered = dict(self.model.named_parameters())  # only the root's, so far
+        gathered = dict(model.named_parameters())  # only the root's, so far
         for unit in self._units:
             unit.unshard()
-            gathered |= {
-                n: p for n, p in self.model.named_parameters() if not isinstance(p, DTensor)
-            }
+            gathered |= {n: p for n, p in model.named_parameters() if not isinstance(p, DTensor)}
             unit.reshard()
-        for name in self._trained:  # gradients arrive at these, which outlive their storage
-            gathered[name].register_post_accumulate_grad_hook(partial(self._mark_used, name))
-        wrapped.reset_iter_state()
-        return wrapped
+        for number, name in enumerate(trained):  # gradients arrive at these, which outlive storage
+            gathered[name].register_post_accumulate_grad_hook(partial(self._mark_used, number))
+        self._root.reset_iter_state()
 
-    def _mark_used(self, name: str, parameter: Tensor) -> None:
-        self._used.add(name)
+    def _mark_used(self, number: int, parameter: Tensor) -> None:
+        self._used.add(number)
 
-    def backward(
-        self,
-        objective: Objective,
-        batches: Sequence[Batch[Any]],
-        index: AnswerIndex | None,
-        dtype: torch.dtype,
-        scaler: torch.GradScaler,
-    ) -> Tensor:
-        self._used.clear()
-        losses = super().backward(objective, batches, index, dtype, scaler)
-        # FSDP2 gives a head that no worker used zeros, on which AdamW would still take a step.
-        own = [int(name in self._used) for name in self._trained]
-        users = self.dist.sum(torch.tensor(own, device=self.dist.device)).tolist()
-        for parameter, count in zip(self._trained.values(), users, strict=True):
-            if not count:
-                parameter.grad = None
-        return losses
+    def _forward(self, compute: Callable[[], Tensor]) -> Tensor:
+        return self._root(compute)  # type: ignore[no-any-return]
 
     @contextmanager
     def inference(self) -> Iterator[None]:
@@ -217,7 +242,32 @@ def to_device(model: Model, dist: DistContext) -> None:
 def parallelise(model: Model, dist: DistContext) -> DataParallel:
     """Give every worker the main one's closed-form fits, and wrap the model."""
     dist.broadcast(one for one in model.state_dict().values() if one.device == model.device)
-    return FullySharded(model, dist) if _shards(model, dist) else DataParallel(model, dist)
+    if dist.size == 1:
+        return DataParallel(model, dist)
+    return FullySharded(model, dist) if _shards(model, dist) else Replicated(model, dist)
+
+
+def reduction_order(model: Model) -> list[nn.Parameter]:
+    """The trained parameters as DDP sends their gradients. A late one holds up all after it."""
+    last = {id(parameter) for layer in model.last_layers() for parameter in layer.parameters()}
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return sorted(trained, key=lambda parameter: id(parameter) in last)[::-1]
+
+
+def _losses(objective: Objective, batch: Batch[Any], step: StepContext) -> Tensor:
+    """All of the objective's, as one vector."""
+    losses, zero = objective(batch, step), torch.zeros((), device=step.dist.device)
+    return torch.stack([zero, *(losses.get(name, zero) for name in objective.loss_names)])[1:]
+
+
+def _leaves(tensor: Tensor) -> set[int]:
+    """The ids of the tensors that its backward pass would give a gradient."""
+    seen, waiting = set(), [tensor.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += (earlier for earlier, _ in node.next_functions)
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
 
 
 def _shards(model: Model, dist: DistContext) -> bool:

@@ -2,15 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
-from transformers.modeling_layers import GradientCheckpointingLayer
 
+from repsnet.devices import half_dtype
 from repsnet.models.interface import Model
 from repsnet.settings.schema import TrainConfig
 from repsnet.training.checkpoint import Weights, sharded_like
@@ -48,26 +46,9 @@ def precision(settings: TrainConfig, device: torch.device) -> torch.dtype:
         named = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
         return named[settings.precision]
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
+        return half_dtype(device)
     # Without these instructions bf16 is emulated, and slower than fp32.
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
-
-
-def checkpoint_blocks(model: nn.Module) -> None:
-    """Recompute each transformer block in the backward pass, to save memory.
-
-    transformers' own switch drops the cache, and with it the decoder's only sight of the image.
-    """
-    for block in model.modules():
-        if isinstance(block, GradientCheckpointingLayer):
-            block.forward = partial(_recomputed, block.forward)
-
-
-def _recomputed(forward: Callable[..., object], *args: object, **kwargs: object) -> object:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
 
 
 class EMA:
@@ -81,8 +62,9 @@ class EMA:
     @torch.no_grad()
     def add(self, step: int) -> None:
         """Take in the weights after this step, counted from 1."""
-        for name, weight in self._trained.items():
-            self._means[name].lerp_(weight, 1 / min(step, self._span))
+        if self._trained:
+            means, weights = [*self._means.values()], [*self._trained.values()]
+            torch._foreach_lerp_(means, weights, 1 / min(step, self._span))
 
     @contextmanager
     def loaded(self) -> Iterator[None]:

@@ -20,6 +20,7 @@ from repsnet.inference.indexing import text_keys
 from repsnet.inference.metadata import Epoch, ModelMetadata, WarmStart, load_model, open_model
 from repsnet.inference.ood import ReferenceStats
 from repsnet.inference.publishing import ModelFiles, replace_model
+from repsnet.models.activation_checkpointing import checkpoint_blocks
 from repsnet.models.batch import TrainData, batched, evenly_spaced
 from repsnet.models.families import family_of
 from repsnet.models.fit_planner import fit_planner
@@ -33,7 +34,6 @@ from repsnet.training.checkpoint import TrainState
 from repsnet.training.data import TrainDataset, TrainLoader
 from repsnet.training.distributed import DataParallel, parallelise, to_device
 from repsnet.training.labels import CaseStore, build_task, task_warnings
-from repsnet.training.optim import checkpoint_blocks
 from repsnet.training.tracking import write_events
 from repsnet.training.trainer import Phase, Trainer
 from repsnet.training.validation import (

@@ -5,10 +5,12 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import Any, Literal
 
 import torch
 
+from repsnet import preemption
 from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
 from repsnet.inference.metadata import Epoch
@@ -31,6 +33,7 @@ from repsnet.training.optim import EMA, make_optimiser, precision, schedule
 from repsnet.training.validation import RetrievalMemory
 
 _WORK_PER_SAVE = 10  # a slow save is made less often, to keep saving under a tenth of the time
+_UNREAD_STEPS = 50  # whose losses may stay on a GPU, since reading them waits for it
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,22 @@ class Trainer:
         self._steps = phase.loader.sampler.steps
         self._ema = EMA(model, self._settings.average_epochs * self._steps)
         self._next_save = time.monotonic() + self._settings.checkpoint_seconds
+        self._unread: list[torch.Tensor] = []  # the last steps' losses
+        # Another objective may sample text, which must not be tried with diverged weights.
+        defers = dist.device.type != "cpu" and phase.objective is model
+        self._most_unread = _UNREAD_STEPS if defers else 1
 
     def run(self, checkpoints: str, on_epoch: Callable[[list[Epoch]], None]) -> TrainState:
-        phase = self._phase
+        """Raises `Preempted`, with a checkpoint saved, once any worker has had notice."""
         self._resume(checkpoints)
-        state = self._state
+        with preemption.listening():
+            self._train(checkpoints, on_epoch)
+        self._model.load_state_dict(self._best, strict=False)
+        self._model.eval()
+        return self._state
+
+    def _train(self, checkpoints: str, on_epoch: Callable[[list[Epoch]], None]) -> None:
+        phase, state = self._phase, self._state
         progress = Progress(phase.name, phase.last_epoch * self._steps, self._steps_done)
         while not state.finished:
             self._train_epoch(checkpoints, progress)
@@ -82,14 +96,13 @@ class Trainer:
             state.step, state.loss_sums, state.seconds, self._keys = 0, [], 0, None
             stale = epoch.epoch - state.best_epoch >= (self._settings.patience or math.inf)
             state.finished = epoch.epoch == phase.last_epoch or stale
-            self._save_if_due(checkpoints)
+            preempted = self._save_if_due(checkpoints)
             if self._dist.is_main:
                 time_left = "" if state.finished else progress.time_left()
                 say(_summary(phase, epoch, self._settings.select, time_left))
             on_epoch(state.history)
-        self._model.load_state_dict(self._best, strict=False)
-        self._model.eval()
-        return state
+            if preempted:
+                raise preemption.Preempted
 
     @property
     def _steps_done(self) -> int:
@@ -101,14 +114,16 @@ class Trainer:
         self.start_epoch()
         sampler = phase.loader.sampler
         sampler.set_epoch(f"{self._model.settings.seed} {phase.name} {epoch}", state.step)
-        sums = torch.tensor(state.loss_sums or [0.0] * len(phase.objective.loss_names))
+        state.loss_sums = state.loss_sums or [0.0] * len(phase.objective.loss_names)
         for batches in phase.loader:
-            sums += self._step(batches, sampler.global_batch(state.step)[0].seed)
+            self._unread.append(self._step(batches, sampler.global_batch(state.step)[0].seed))
             state.step += 1
             self._ema.add(self._steps_done)
-            state.loss_sums, state.seconds = sums.tolist(), time.monotonic() - start
-            if state.step < self._steps:  # the last step is saved with its validation
-                self._save_if_due(checkpoints)
+            if len(self._unread) == self._most_unread or state.step == self._steps:
+                self._read_losses()
+            state.seconds = time.monotonic() - start
+            if self._save_if_due(checkpoints):
+                raise preemption.Preempted
             progress.advance()
 
     def start_epoch(self) -> None:
@@ -143,7 +158,6 @@ class Trainer:
             group["lr"] = group["peak"] * rate
         torch.manual_seed(zlib.crc32(f"{seed} {self._dist.rank}".encode()))
         losses = self.backward(batches)
-        self._check(losses, len(self._state.history) + 1, self._state.step + 1)
         self._update()
         return losses
 
@@ -162,10 +176,18 @@ class Trainer:
         self._scaler.step(self._optimiser)
         self._scaler.update()
 
-    def _check(self, losses: torch.Tensor, epoch: int, step: int) -> None:
-        if losses.isfinite().all():
+    def _read_losses(self) -> None:
+        """Bring the last steps' losses to the host, check them, and add them to the epoch's."""
+        state, unread, self._unread = self._state, self._unread, []
+        steps = torch.stack(unread).tolist() if unread else []
+        for step, losses in enumerate(steps, state.step - len(steps) + 1):
+            for name, loss in zip(self._phase.objective.loss_names, losses, strict=True):
+                self._check(name, loss, len(state.history) + 1, step)
+            state.loss_sums = list(map(add, state.loss_sums, losses))
+
+    def _check(self, name: str, loss: float, epoch: int, step: int) -> None:
+        if math.isfinite(loss):
             return
-        place = int((~losses.isfinite()).nonzero()[0])
         if self._dtype == torch.float16:
             cause = "fp16 may have overflowed. Set train.precision=bf16 or fp32"
         elif (epoch, step) == (1, 1):
@@ -173,8 +195,8 @@ class Trainer:
         else:
             cause = "The weights have diverged. Lower train.learning_rate and the other rates"
         raise RepsNetError(
-            f"{self._phase.name} stopped at epoch {epoch}, step {step}: the "
-            f'"{self._phase.objective.loss_names[place]}" loss is {float(losses[place])}. {cause}.'
+            f"{self._phase.name} stopped at epoch {epoch}, step {step}: "
+            f'the "{name}" loss is {loss}. {cause}.'
         )
 
     def _keep_if_best(self, epoch: Epoch) -> None:
@@ -193,12 +215,20 @@ class Trainer:
         state.best_epoch = epoch.epoch
         self._best = trainable_state_dict(self._model)
 
-    def _save_if_due(self, folder: str) -> None:
+    def _save_if_due(self, folder: str) -> bool:
+        """By the main worker's clock, or on any worker's notice. Returns whether there was one."""
+        state, dist = self._state, self._dist
+        due = dist.is_main and (time.monotonic() >= self._next_save or state.finished)
+        due = due and state.step < self._steps  # the last step is saved with its validation
+        due, noticed = map(any, zip(*dist.gather([(due, preemption.noticed())]), strict=True))
+        if due or noticed:
+            self._read_losses()  # so that diverged weights are never saved
+            if dist.is_main or self._parallel.sharded:
+                self._save(folder, dist if self._parallel.sharded else DistContext(dist.device))
+        return noticed
+
+    def _save(self, folder: str, writers: DistContext) -> None:
         state, start = self._state, time.monotonic()
-        due = self._dist.is_main and (start >= self._next_save or state.finished)
-        writers = self._dist if self._parallel.sharded else DistContext(self._dist.device)
-        if not any(writers.gather([due])):  # by the main worker's clock
-            return
         state.scaler = self._scaler.state_dict()
         checkpoint = Checkpoint(state, self._best)
         if not state.finished:

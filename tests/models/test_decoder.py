@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from repsnet.models.activation_checkpointing import checkpoint_blocks
 from repsnet.models.repsnet.beam_cache import BeamCache
 from repsnet.models.repsnet.memory import Memory
-from repsnet.training.optim import checkpoint_blocks
 
 TOKENS = torch.randint(0, 20, (5, 9), generator=torch.Generator().manual_seed(2))
 

@@ -6,7 +6,7 @@ from typing import Self, get_args
 
 import torch
 from safetensors.torch import load, load_model, save_file, save_model
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 
 from repsnet.data.schema import Case
@@ -47,6 +47,13 @@ class RepsNet(Network):
     def create(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
         task, specs = design(settings, task, cases)
         return cls(settings, task, build_backbones(settings, specs))
+
+    @classmethod
+    def without_weights(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
+        task, specs = design(settings, task, cases)
+        with no_init_weights():
+            built = {role: build_backbone(role, one, settings.model) for role, one in specs.items()}
+            return cls(settings, task, built)
 
     @classmethod
     def image_encoder(cls, settings: Settings) -> VisionEncoder:
@@ -143,6 +150,9 @@ class RepsNet(Network):
 
     def forward(self, batch: Batch[RepsNetTargets], step: StepContext) -> dict[str, Tensor]:
         return supervised_losses(self, batch, step)
+
+    def last_layers(self) -> list[nn.Module]:
+        return [self.decoder.backbone] if self.decoder else []
 
     def learning_rate(self, parameter: str) -> float:
         train = self.settings.train
