@@ -9,6 +9,7 @@ from repsnet.data.schema import Kind
 from repsnet.findings.check import Basis
 
 NOTICE = "A draft for a person to review. repsnet is not a medical device."
+UNFAMILIAR = "unlike anything that this model was trained on"  # in the warning about an image
 
 FindingStatus = Literal["present", "possible", "absent", "not assessed"]
 

@@ -11,7 +11,7 @@ from repsnet.inference.contradictions import contradictions
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.metadata import ModelMetadata
 from repsnet.inference.ood import ReferenceStats
-from repsnet.inference.replies import Answer
+from repsnet.inference.replies import UNFAMILIAR, Answer
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import Model
 
@@ -83,8 +83,8 @@ class ReplyWarnings:
             numbers = ", ".join(str(index + 1) for index in outliers)
             subject = f"Images {numbers} are" if outliers[1:] else f"Image {numbers} is"
             yield (
-                f"{subject if images.mask.sum() > 1 else 'The image is'} unlike anything that this "
-                "model was trained on. Its answers and their confidence may mean nothing."
+                f"{subject if images.mask.sum() > 1 else 'The image is'} {UNFAMILIAR}. Its "
+                "answers and their confidence may mean nothing."
             )
 
     def _about_questions(self, questions: Sequence[str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from repsnet.errors import RepsNetError
 from repsnet.progress import say, warn
+from repsnet.storage.postgres import NO_DRIVER, PostgresUrl
 
 VARIABLE = "REPSNET_STUDY_STORAGE"
 
@@ -60,48 +61,26 @@ def is_valid_study(path: Path) -> bool:
         return False
 
 
-class PostgresStorage:
-    """A PostgreSQL database. Its password is kept out of every message and every URL."""
+class PostgresStorage(PostgresUrl):
+    """A PostgreSQL database as Optuna's storage."""
 
     def __init__(self, text: str) -> None:
-        try:
-            url = sqlalchemy.make_url(text)
-        except (SQLAlchemyError, ValueError):
-            url = None
-        # After a second @, the rest of the password would be taken for the host's name.
-        if not url or text.count("@") > 1 or not url.drivername.startswith("postgres"):
-            raise RepsNetError(
-                f"--storage or {VARIABLE} is not a PostgreSQL URL. Write "
-                "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for an @ in the password."
-            )
-        self._password = str(url.password or url.query.get("password") or "")
-        self.has_password = bool(self._password)
-        query = {key: value for key, value in url.query.items() if key != "password"}
-        self._url = sqlalchemy.URL.create(
-            "postgresql+psycopg", url.username, None, url.host, url.port, url.database, query
-        )
-        self.name = f"PostgreSQL at {url.host or 'its socket'}{f':{url.port}' * bool(url.port)}"
+        super().__init__(text, f"--storage or {VARIABLE}")
 
     def open(self) -> RDBStorage:
-        arguments = {"connect_timeout": 10, "tcp_user_timeout": 20_000} | (
-            {"password": self._password} if self._password else {}
-        )
+        options = {"connect_args": self.connect_args, "pool_pre_ping": True}
         try:
-            return RDBStorage(str(self._url), {"connect_args": arguments, "pool_pre_ping": True})
+            return RDBStorage(str(self.url), options)
         except ImportError:
-            raise RepsNetError(
-                "PostgreSQL needs its driver. Install it with: pip install 'repsnet[postgres]'"
-            ) from None
+            raise RepsNetError(NO_DRIVER) from None
         except (*_DATABASE_ERRORS, RuntimeError) as error:
             raise RepsNetError(
                 f"cannot use {self.name}: {self.cause(error)}. Check --storage or {VARIABLE}."
             ) from None
 
     def cause(self, error: BaseException) -> str:
-        inner = error.__cause__ if isinstance(error, StorageInternalError) else error
-        text = str(getattr(inner, "orig", None) or inner).strip().partition("\n")[0]
-        text = text.replace(self._password, "***") if self._password else text
-        return " ".join(text.rpartition("failed: ")[2].split())[:200].rstrip(".")
+        inner = error.__cause__ if isinstance(error, StorageInternalError) else None
+        return super().cause(inner or error)
 
 
 def chosen_postgres(storage: str | None) -> PostgresStorage | None:

@@ -1,0 +1,77 @@
+"""Erasing studies: those of one patient, and those past the retention period."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
+
+from repsnet.clinical.audit import AuditTrail
+from repsnet.clinical.database import Database
+from repsnet.clinical.errors import NotFoundError
+from repsnet.clinical.schemas import Erased, User
+from repsnet.clinical.tables import audit, outbox, passed_over, reports, studies
+from repsnet.data.patients import patient_key
+from repsnet.errors import RepsNetError
+from repsnet.exports.content import one_line
+
+_RETENTION = User(id="repsnet", name="The retention period")
+_BATCH = 100  # studies to a transaction, so that no reader waits for long
+
+
+def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user: User) -> Erased:
+    if not one_line(patient_id):
+        raise RepsNetError("patient: the id is blank. Give the PatientID that the list shows.")
+    key = patient_key(one_line(patient_id))
+    with database.writing() as connection:
+        own = select(studies).where(studies.c.patient_key == key).with_for_update()
+        rows = connection.execute(own).all()
+        ids = [row.id for row in rows]
+        count = select(func.count())
+        erased = Erased(
+            studies=len(rows),
+            reports=connection.scalar(count.where(reports.c.study_id.in_(ids))),
+            unsent=connection.scalar(
+                count.where(outbox.c.study_id.in_(ids), outbox.c.sent.is_(None))
+            ),
+        )
+        for row in rows:
+            trail.record(connection, user, "removed", row)
+        _erase(database, connection, rows)
+        # The hash stays, so that a removal that was cut short can be run again.
+        lines = update(audit).where(
+            (audit.c.patient == database.digest(key)) | audit.c.study_id.in_(ids)
+        )
+        if not connection.execute(lines.values(study_uid=None)).rowcount:
+            raise NotFoundError(
+                "patient: the worklist has no patient of that id. Give the PatientID that the "
+                "list shows."
+            )
+    database.scrub()
+    return erased
+
+
+def expire(database: Database, trail: AuditTrail, days: float) -> int:
+    """Erase the studies that were closed so long ago, and have nothing unsent. Says how many."""
+    unsent = exists().where(outbox.c.study_id == studies.c.id, outbox.c.sent.is_(None))
+    old = studies.c.closed < database.now() - timedelta(days=days)
+    query = select(studies).where(old, ~studies.c.is_open, studies.c.due.is_(None), ~unsent)
+    count = 0
+    while True:
+        with database.writing() as connection:
+            rows = connection.execute(query.limit(_BATCH).with_for_update()).all()
+            for row in rows:
+                trail.record(connection, _RETENTION, "expired", row)
+            _erase(database, connection, rows)
+        if not rows:
+            return count
+        count += len(rows)
+
+
+def _erase(database: Database, connection: Connection, rows: Sequence[Row[Any]]) -> None:
+    """The PACS still has these studies, so each leaves a hash that keeps it off the list."""
+    for row in rows:
+        digest = database.digest(row.uid)
+        connection.execute(delete(passed_over).where(passed_over.c.digest == digest))
+        connection.execute(insert(passed_over).values(digest=digest, erased=True))
+        connection.execute(delete(studies).where(studies.c.id == row.id))

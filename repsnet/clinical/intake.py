@@ -1,0 +1,224 @@
+"""How studies reach the list, found in the PACS or posted, and get their drafts."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, select
+
+from repsnet.clinical import claims
+from repsnet.clinical.audit import AuditTrail
+from repsnet.clinical.claims import Claim
+from repsnet.clinical.database import Database
+from repsnet.clinical.errors import ConflictError
+from repsnet.clinical.rows import change, identity_columns, study_row
+from repsnet.clinical.schemas import Draft, Images, Sighting, User
+from repsnet.clinical.tables import drafts, files, passed_over, pictures, scores, studies
+from repsnet.data.patients import same_patient
+from repsnet.errors import RepsNetError
+from repsnet.exports.content import one_line
+from repsnet.exports.reviewed import StudyReport, plain
+from repsnet.exports.statuses import is_positive
+from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
+from repsnet.inference.replies import UNFAMILIAR
+
+QUIET = 20.0  # seconds without a new image, after which a study of the PACS counts as complete
+
+_UID = "StudyInstanceUID"
+_UNREAD = ("arriving", "drafted", "undrafted")
+
+
+def marker_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Intake:
+    def __init__(self, database: Database, audit: AuditTrail) -> None:
+        self._database, self._audit = database, audit
+
+    def sighted(
+        self, seen: Sequence[Sighting], quiet: float = QUIET, *, recent: bool = True
+    ) -> None:
+        """List the new studies, and draft the changed ones again once they have been quiet.
+
+        Unless they are `recent`, studies that are older than the worklist stay out.
+        """
+        by_uid = {one_line(it.tags[_UID]): it for it in seen}
+        digests = {uid: self._database.digest(uid) for uid in by_uid}
+        known = select(studies.c.uid, studies.c.marker).where(studies.c.uid.in_(by_uid))
+        passed = select(passed_over.c.digest).where(
+            passed_over.c.digest.in_(digests.values()), *[passed_over.c.erased] * recent
+        )
+        with self._database.reading() as connection:
+            markers = {row.uid: row.marker for row in connection.execute(known)}
+            left_out = set(connection.scalars(passed))
+        for uid, one in by_uid.items():
+            marker = marker_of(one.instances, one.tags)
+            if markers.get(uid) == marker or (uid not in markers and digests[uid] in left_out):
+                continue
+            columns = identity_columns(one.tags, one.modalities)
+            with self._database.writing() as connection:
+                study = self._found_or_made(connection, uid, "pacs", columns)
+                erased = passed_over.c.digest == digests[uid], passed_over.c.erased
+                if study.source == "posted":  # its own files count
+                    change(connection, study, marker=marker)
+                elif connection.scalar(select(passed_over.c.erased).where(*erased)):  # just now
+                    connection.execute(delete(studies).where(studies.c.id == study.id))
+                else:
+                    self._schedule(connection, study, quiet, **columns, marker=marker)
+
+    def pass_over(self, uids: Sequence[str]) -> None:
+        """Note studies that the PACS had before the worklist began."""
+        if rows := [{"digest": self._database.digest(one_line(uid))} for uid in uids]:
+            with self._database.writing() as connection:
+                connection.execute(
+                    self._database.insert_new(passed_over).values(erased=False), rows
+                )
+
+    def post(
+        self,
+        posted: Sequence[File],
+        user: User,
+        context: str = "",
+        tags: Mapping[str, str] | None = None,
+    ) -> int:
+        """List a study, or add to the posted one with its UID. `tags` fill in what files lack."""
+        if not posted:
+            raise RepsNetError("image: none was given. Send the study's images.")
+        origin = origin_of(posted)
+        own = {keyword: value for keyword in (*STUDY_TAGS, _UID) if (value := origin.tag(keyword))}
+        given = {key: value for key, value in (tags or {}).items() if key in STUDY_TAGS and value}
+        if not same_patient(own.get("PatientID"), given.get("PatientID")):
+            raise RepsNetError("PatientID: the files have another. Leave it out, or correct it.")
+        uid = one_line(own.get(_UID, "")) or marker_of(study_digest(posted), given)
+        modalities = [instance.modality for instance in origin.instances]
+        columns = identity_columns(given | own, modalities)
+        names = [one_line(it.uid) for it in origin.instances] or [""] * len(posted)
+        with self._database.writing() as connection:
+            study = self._found_or_made(connection, uid, "posted", columns)
+            if study.source == "pacs":
+                raise ConflictError("This study is listed from the PACS. Send its images there.")
+            if study.patient_key != columns["patient_key"]:
+                raise ConflictError(
+                    "The list has a study of this UID for another PatientID. Correct the files."
+                )
+            added = [
+                self._keep(connection, study.id, name, data)
+                for name, (data, _) in zip(names, posted, strict=True)
+            ]
+            context = plain(context) or study.context
+            if any(added) or context != study.context:
+                both = identity_columns(
+                    given | own | study.tags, [*study.modalities.split(), *modalities]
+                )
+                self._schedule(connection, study, 0, **both, context=context)
+            self._audit.record(connection, user, "posted", study)
+        return int(study.id)
+
+    def redraft(self, study_id: int, user: User) -> None:
+        """Draft a study again with the model in service. A reader's work stays as it is."""
+        with self._database.writing() as connection:
+            study = study_row(connection, study_id, lock=True)
+            self._schedule(connection, study, 0, drafted=None)
+            self._audit.record(connection, user, "redrafted", study)
+
+    def claim(self, *, pacs: bool) -> Claim | None:
+        return claims.take(self._database, studies, *[studies.c.source == "posted"] * (not pacs))
+
+    def is_current(self, claim: Claim, marker: str) -> bool:
+        """Whether the study's draft is of these images. Our own SR changes the PACS's count."""
+        with self._database.reading() as connection:
+            images = stored_images(connection, claim.row.id)
+        return claim.row.drafted is not None and images.marker == marker
+
+    def postpone(self, claim: Claim, wait: float, note: str) -> None:
+        """Give a study back for a cause that is not its own, so the attempt does not count."""
+        values = {"note": note} if claim.row.state == "arriving" else {}
+        claims.release(self._database, claim, wait, attempts=claim.row.attempts - 1, **values)
+
+    def finish(self, claim: Claim, draft: Draft) -> None:
+        """Store a draft, unless the study has changed or gone since it was claimed."""
+        with self._database.writing() as connection:
+            done = claim.update(due=None, claim=None, attempts=0).returning(studies)
+            if not (study := connection.execute(done).first()):
+                return
+            changed = stored_images(connection, study.id).marker != draft.images.marker
+            for table in (drafts, pictures, scores):
+                connection.execute(delete(table).where(table.c.study_id == study.id))
+            report = draft.report and without_evidence(draft.report)
+            images = draft.images.model_copy(update={"pictures": len(draft.pictures)})
+            connection.execute(
+                insert(drafts).values(study_id=study.id, images=images.model_dump(), report=report)
+            )
+            for number, png in enumerate(draft.pictures):
+                connection.execute(
+                    insert(pictures), {"study_id": study.id, "number": number, "png": png}
+                )
+            self._list(connection, study, draft, study.revision + (changed or not study.revision))
+
+    def _list(self, connection: Connection, study: Row[Any], draft: Draft, revision: int) -> None:
+        report = draft.report
+        planned = [it.answer.finding for it in report.sections] if report else []
+        found = {one_line(it.name): it for it in planned if it}
+        if ranks := [
+            {"finding": name, "rank": -it.probability}
+            for name, it in found.items()
+            if it.probability is not None
+        ]:
+            own = insert(scores).values(study_id=study.id, is_open=study.is_open)
+            connection.execute(own, ranks)
+        flags = sorted(filter(is_positive, found.values()), key=lambda it: -(it.probability or 0))
+        unread = "drafted" if report else "undrafted"
+        change(
+            connection,
+            study,
+            **identity_columns(draft.tags | study.tags, study.modalities.split()),
+            state=unread if study.state in _UNREAD else study.state,
+            revision=revision,
+            note=plain(draft.note),
+            drafted=self._database.now(),
+            unfamiliar=bool(report and any(UNFAMILIAR in it for it in report.warnings)),
+            flags=[it.model_dump(include={"name", "probability"}) for it in flags],
+        )
+
+    def _found_or_made(
+        self, connection: Connection, uid: str, source: str, columns: dict[str, object]
+    ) -> Row[Any]:
+        """The study of this UID, locked."""
+        query = select(studies).where(studies.c.uid == uid).with_for_update()
+        if found := connection.execute(query).first():
+            return found
+        new = {"uid": uid, "source": source, "state": "arriving", "arrived": self._database.now()}
+        connection.execute(self._database.insert_new(studies).values(new | columns))
+        return connection.execute(query).one()
+
+    def _schedule(
+        self, connection: Connection, study: Row[Any], wait: float, **values: object
+    ) -> None:
+        """Ending the claim discards a draft that is being made of the earlier images."""
+        due = self._database.now() + timedelta(seconds=wait)
+        change(connection, study, **values, due=due, claim=None, attempts=0)
+
+    def _keep(self, connection: Connection, study_id: int, name: str, content: bytes) -> bool:
+        """Whether the file is new. One with an earlier file's UID replaces it."""
+        name, own = name or hashlib.sha256(content).hexdigest(), files.c.study_id == study_id
+        if connection.scalar(select(files.c.content).where(own, files.c.name == name)) == content:
+            return False
+        connection.execute(delete(files).where(own, files.c.name == name))
+        number = (connection.scalar(select(func.max(files.c.number)).where(own)) or 0) + 1
+        row = {"study_id": study_id, "name": name, "number": number, "content": content}
+        connection.execute(insert(files), row)
+        return True
+
+
+def stored_images(connection: Connection, study_id: int) -> Images:
+    stored = connection.scalar(select(drafts.c.images).where(drafts.c.study_id == study_id))
+    return Images.model_validate(stored or {})
+
+
+def without_evidence(report: StudyReport) -> str:
+    """JSON without the retrieved cases: they are other patients', whom a removal would miss."""
+    answers = {"answer": {"evidence"}, "rewritten": {"evidence"}}
+    return report.model_dump_json(exclude={"sections": {"__all__": answers}})

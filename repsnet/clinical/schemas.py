@@ -1,0 +1,173 @@
+"""What the worklist takes and gives."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from repsnet.exports.reviewed import ReviewedReport, StudyReport
+from repsnet.exports.signed import ImageReference, SignedReport
+
+T = TypeVar("T")
+
+# "arriving" has no pictures yet. "undrafted" is for a reader alone: its `note` says why.
+State = Literal["arriving", "drafted", "undrafted", "editing", "signed", "dismissed"]
+Destination = Literal["pacs", "ris"]
+Action = Literal[
+    "posted",
+    "opened",
+    "changed",
+    "signed",
+    "amended",
+    "exported",
+    "dismissed",
+    "acknowledged",
+    "redrafted",
+    "resent",
+    "removed",
+    "expired",
+    "signed in",
+    "signed out",
+]
+
+
+class User(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    name: str
+    roles: frozenset[str] = frozenset()  # only a "reader" may change or sign a report
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None  # pass it as `after` for the next page
+
+
+class Query(BaseModel):
+    """Which studies, and in what order. An "open" one needs a reader."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    show: Literal["open", "closed", "all"] | State = "open"
+    search: str = Field(default="", max_length=200)  # every word, in name, ids or description
+    modality: str = Field(default="", max_length=16)
+    finding: str = Field(default="", max_length=2000)  # most probable first; else longest waiting
+
+
+class Flag(BaseModel):
+    name: str
+    probability: float | None
+
+
+class Entry(BaseModel):
+    """A row of the list."""
+
+    id: int
+    source: Literal["pacs", "posted"]
+    tags: dict[str, str]  # the patient and the study, by DICOM keyword
+    modalities: list[str]
+    arrived: datetime
+    state: State
+    note: str  # why it has no draft, or what it is waiting for
+    late: bool  # images came after a reader began or signed, and no reader has seen them
+    editor: str | None  # who changed it last
+    flags: list[Flag]  # the draft's positive findings
+    unfamiliar: bool
+    probability: float | None = None  # of the finding that the list is sorted by
+    unsent: int = 0  # deliveries
+
+
+class Images(BaseModel):
+    """What a study's pictures were made from."""
+
+    digest: str = ""  # of the files, as in `StudyReport.study`
+    marker: str = ""  # of all the study's images and its identity
+    references: list[ImageReference] = []
+    pictures: int = 0
+    frames: int = 0
+    all_dicom: bool = True
+
+
+class Delivery(BaseModel):
+    id: int
+    study_id: int
+    number: int  # 0 for the report, and then its addenda
+    destination: Destination
+    identifier: str  # the SR's SOP instance UID, or the message's control id
+    created: datetime
+    sent: datetime | None
+    attempts: int
+    error: str
+
+
+class Opened(BaseModel):
+    """A study on the desk. A change quotes its `version` and `revision`."""
+
+    entry: Entry
+    version: int  # counts saves, the signature and addenda
+    revision: int  # counts the sets of images
+    context: str
+    images: Images
+    draft: StudyReport | None  # of the present images
+    work: ReviewedReport | None  # as last saved or signed; while `late`, of earlier images
+    signed: SignedReport | None
+    deliveries: list[Delivery]
+
+
+class Event(BaseModel):
+    """A line of the audit trail."""
+
+    id: int
+    at: datetime
+    user_id: str
+    user_name: str
+    action: Action
+    detail: str  # such as an export's format; never report text
+    study_id: int | None
+    study_uid: str | None
+
+
+class Status(BaseModel):
+    unsent: int
+    oldest_unsent: datetime | None
+    polled: datetime | None  # when the PACS last answered
+    pacs_error: str  # of the last poll
+
+
+class Erased(BaseModel):
+    studies: int
+    reports: int
+    unsent: int  # deliveries that will now never be made
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A study as the PACS lists it."""
+
+    tags: dict[str, str]  # with its StudyInstanceUID
+    modalities: tuple[str, ...] = ()
+    instances: int = 0
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The outcome of drafting. Without a `report`, the `note` says why."""
+
+    images: Images
+    pictures: list[bytes] = field(default_factory=list)  # PNG
+    report: StudyReport | None = None
+    note: str = ""
+    tags: dict[str, str] = field(default_factory=dict)  # for those that the list lacks
+
+
+@dataclass(frozen=True)
+class SignedStudy:
+    """A signed report, for training."""
+
+    id: int
+    uid: str
+    source: Literal["pacs", "posted"]  # where its images are
+    report: SignedReport
+    late: bool  # it has images that the report's signer did not see

@@ -1,0 +1,326 @@
+"""The worklist as its readers use it: list, open, save, sign and amend."""
+
+import os
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, select
+
+from repsnet.clinical import erasure, listing, tables
+from repsnet.clinical.audit import AuditTrail
+from repsnet.clinical.database import Database
+from repsnet.clinical.errors import ConflictError
+from repsnet.clinical.intake import Intake, stored_images, without_evidence
+from repsnet.clinical.outbox import Outbox
+from repsnet.clinical.rows import CLOSED, change, is_late, signed_report, study_row
+from repsnet.clinical.schemas import (
+    Destination,
+    Entry,
+    Erased,
+    Opened,
+    Page,
+    Query,
+    SignedStudy,
+    Status,
+    User,
+)
+from repsnet.clinical.sessions import Sessions
+from repsnet.clinical.tables import addenda, drafts, edits, reports, studies
+from repsnet.data.limits import MAX_TEXT
+from repsnet.errors import RepsNetError
+from repsnet.exports.content import check_length, one_line
+from repsnet.exports.reviewed import ReviewedReport, StudyReport, plain
+from repsnet.exports.signed import (
+    NO_MODEL,
+    Addendum,
+    Signature,
+    SignedReport,
+    final_content,
+    new_uid,
+)
+from repsnet.exports.study_identity import File
+from repsnet.models.task import Task
+
+READER = "reader"  # the role that may change and sign reports
+
+_SIGNED = "This report is signed, and cannot change. Open it again, and add an addendum."
+_BATCH = 200
+
+
+class Worklist:
+    """Safe to share between threads, and to open from many processes.
+
+    A change quotes the `version` and `revision` of `Opened`, and gives the new version. One that
+    is sent again, because its reply was lost, succeeds and changes nothing.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str],
+        destinations: Collection[Destination] = (),
+        *,
+        organisation: str = "",
+        create: bool = True,
+    ) -> None:
+        """`database` is a SQLite file or a PostgreSQL URL. `organisation` is the signers'."""
+        self.database = Database(database, create=create)
+        self.audit = AuditTrail(self.database)
+        self.sessions = Sessions(self.database, self.audit)
+        self.intake = Intake(self.database, self.audit)
+        self.outbox = Outbox(self.database, self.audit, destinations)
+        self._organisation = one_line(organisation)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def page(
+        self, query: Query | None = None, after: str | None = None, limit: int = 50
+    ) -> Page[Entry]:
+        with self.database.reading() as connection:
+            return listing.page(connection, query or Query(), after, limit)
+
+    def following(self, study_id: int, query: Query | None = None) -> int | None:
+        """The next study in the list's order; after the last, the first."""
+        with self.database.reading() as connection:
+            study = study_row(connection, study_id)
+            return listing.following(connection, query or Query(), study.id)
+
+    def findings(self) -> list[str]:
+        """The findings that the list can be sorted by."""
+        with self.database.reading() as connection:
+            return listing.findings(connection)
+
+    def entry(self, study_id: int) -> Entry:
+        with self.database.reading() as connection:
+            return listing.entries(connection, [study_row(connection, study_id)])[0]
+
+    def status(self) -> Status:
+        outbox, chores = tables.outbox, tables.chores
+        waiting = select(func.count(), func.min(outbox.c.created)).where(outbox.c.due.is_not(None))
+        with self.database.reading() as connection:
+            unsent, oldest = connection.execute(waiting).one()
+            poll = connection.execute(select(chores).where(chores.c.id == "poll")).one()
+        return Status(
+            unsent=unsent, oldest_unsent=oldest, polled=poll.succeeded, pacs_error=poll.error
+        )
+
+    def open(self, study_id: int, user: User) -> Opened:
+        with self.database.writing() as connection:
+            study = study_row(connection, study_id, lock=True)
+            self.audit.record(connection, user, "opened", study)
+            draft = connection.scalar(select(drafts.c.report).where(drafts.c.study_id == study.id))
+            work = _work(connection, study)
+            return Opened(
+                entry=listing.entries(connection, [study])[0],
+                version=study.version,
+                revision=study.revision,
+                context=study.context,
+                images=stored_images(connection, study.id),
+                draft=StudyReport.model_validate_json(draft) if draft else None,
+                work=ReviewedReport.model_validate_json(work) if work else None,
+                signed=signed_report(connection, study.id),
+                deliveries=self.outbox.of_study(connection, study.id),
+            )
+
+    def pictures(self, study_id: int, revision: int) -> list[bytes]:
+        """As PNG, in the model's order."""
+        own = select(tables.pictures.c.png).where(tables.pictures.c.study_id == study_id)
+        with self.database.reading() as connection:
+            _check_images(study_row(connection, study_id), revision)
+            return list(connection.scalars(own.order_by(tables.pictures.c.number)))
+
+    def files(self, study_id: int) -> list[File]:
+        """A posted study's files. A study of the PACS has none here."""
+        own = select(tables.files.c.content).where(tables.files.c.study_id == study_id)
+        with self.database.reading() as connection:
+            study_row(connection, study_id)
+            contents = connection.scalars(own.order_by(tables.files.c.number))
+            return [(content, f"image {n}") for n, content in enumerate(contents, 1)]
+
+    def save(
+        self,
+        study_id: int,
+        user: User,
+        report: ReviewedReport,
+        *,
+        version: int,
+        revision: int,
+        context: str | None = None,
+    ) -> int:
+        """Keep a reader's work. It is kept even if images came meanwhile: the study is `late`."""
+        check_length(report, context or "")
+        work = without_evidence(report)
+        with self.database.writing() as connection:
+            study = _for_reader(connection, study_id, user)
+            if study.state == "signed":
+                raise ConflictError(_SIGNED)
+            context = study.context if context is None else plain(context)
+            again = _is_repeat(study, user, version) and context == study.context
+            if again and _work(connection, study) == work:
+                return version + 1
+            _check_version(study, version)
+            connection.execute(delete(edits).where(edits.c.study_id == study.id))
+            connection.execute(insert(edits).values(study_id=study.id, report=work))
+            values = {"state": "editing", "closed": None, "context": context}
+            _advance(connection, study, user, seen=max(0, min(revision, study.revision)), **values)
+            self.audit.record(connection, user, "changed", study)
+        return version + 1
+
+    def sign(
+        self,
+        study_id: int,
+        user: User,
+        report: ReviewedReport,
+        task: Task,
+        *,
+        version: int,
+        revision: int,
+        context: str | None = None,
+    ) -> int:
+        """Sign the report as the reader has it, and queue it. `task` is the served model's."""
+        check_length(report, context or "")
+        content, work = final_content(report, task), without_evidence(report)
+        with self.database.writing() as connection:
+            study = _for_reader(connection, study_id, user)
+            if study.state == "signed":
+                if _is_repeat(study, user, version) and _work(connection, study) == work:
+                    return version + 1
+                raise ConflictError(_SIGNED)
+            _check_version(study, version)
+            _check_images(study, revision)
+            signed = SignedReport(
+                signature=self._signature(user),
+                series=new_uid(),
+                tags=study.tags,
+                images=stored_images(connection, study.id).references,
+                model=None if report.model == NO_MODEL else report.model,
+                context=study.context if context is None else plain(context),
+                sections=content.sections,
+                findings=content.findings,
+            )
+            row = insert(reports).values(
+                study_id=study.id,
+                signed=signed.signature.at,
+                document=signed.model_dump_json(),
+                reviewed=work,
+            )
+            connection.execute(row)
+            connection.execute(delete(edits).where(edits.c.study_id == study.id))
+            self.outbox.add(connection, study.id, signed)
+            values = {"state": "signed", "closed": signed.signature.at, "context": signed.context}
+            _advance(connection, study, user, seen=revision, **values)
+            self.audit.record(connection, user, "signed", study)
+        return version + 1
+
+    def amend(self, study_id: int, user: User, text: str, *, version: int, revision: int) -> int:
+        """Sign an addendum to a signed report, and queue it."""
+        if not 0 < len(text := plain(text)) <= MAX_TEXT:
+            raise RepsNetError(f"text: an addendum has 1 to {MAX_TEXT:,} characters. Correct it.")
+        with self.database.writing() as connection:
+            study = _for_reader(connection, study_id, user)
+            if not (signed := signed_report(connection, study.id)):
+                raise ConflictError("This report is not signed yet. Change the report itself.")
+            last = [addendum.text for addendum in signed.addenda[-1:]]
+            if _is_repeat(study, user, version) and last == [text]:
+                return version + 1
+            _check_version(study, version)
+            _check_images(study, revision)
+            signed.addenda.append(addendum := Addendum(text=text, signature=self._signature(user)))
+            row = {"number": len(signed.addenda), "document": addendum.model_dump_json()}
+            connection.execute(insert(addenda).values(study_id=study.id, **row))
+            self.outbox.add(connection, study.id, signed)
+            _advance(connection, study, user, seen=revision, closed=addendum.signature.at)
+            self.audit.record(connection, user, "amended", study)
+        return version + 1
+
+    def dismiss(self, study_id: int, user: User, *, version: int, revision: int) -> int:
+        """Close a study that needs no report here; or a signed one, whose late images need none."""
+        with self.database.writing() as connection:
+            study = _for_reader(connection, study_id, user)
+            if _is_repeat(study, user, version) and study.state in CLOSED and not is_late(study):
+                return version + 1
+            _check_version(study, version)
+            _check_images(study, revision)
+            signed = study.state == "signed"
+            values = {"state": "signed" if signed else "dismissed", "closed": self.database.now()}
+            _advance(connection, study, user, seen=revision, **values)
+            self.audit.record(connection, user, "acknowledged" if signed else "dismissed", study)
+        return version + 1
+
+    def exported(self, study_id: int, user: User, form: str) -> SignedReport | None:
+        """Record an export in this format, and give the signed report if there is one."""
+        with self.database.writing() as connection:
+            study = study_row(connection, study_id, lock=True)
+            self.audit.record(connection, user, "exported", study, form)
+            return signed_report(connection, study.id)
+
+    def signed_studies(self, since: datetime | None = None) -> Iterator[SignedStudy]:
+        """Every signed report with its addenda, in the order of the studies' arrival."""
+        query = select(studies).join(reports).order_by(studies.c.id).limit(_BATCH)
+        query, last = query.where(reports.c.signed >= since) if since else query, 0
+        while True:
+            with self.database.reading() as connection:
+                rows = connection.execute(query.where(studies.c.id > last)).all()
+                batch = [
+                    SignedStudy(row.id, row.uid, row.source, report, is_late(row))
+                    for row in rows
+                    if (report := signed_report(connection, row.id))
+                ]
+            if not batch:
+                return
+            yield from batch
+            last = batch[-1].id
+
+    def remove_patient(self, patient_id: str, user: User) -> Erased:
+        """Erase a patient's studies, reports included, from the database's files too."""
+        return erasure.remove_patient(self.database, self.audit, patient_id, user)
+
+    def _signature(self, user: User) -> Signature:
+        return Signature(
+            signer_id=one_line(user.id),
+            signer=one_line(user.name) or one_line(user.id),
+            organisation=self._organisation,
+            at=self.database.now(),
+            uid=new_uid(),
+        )
+
+
+def _for_reader(connection: Connection, study_id: int, user: User) -> Row[Any]:
+    if READER not in user.roles:
+        raise RepsNetError("Only a reader may change or sign a report. Sign in as one.")
+    study = study_row(connection, study_id, lock=True)
+    if not study.revision:
+        raise ConflictError("This study's images are still arriving. Open it again in a moment.")
+    return study
+
+
+def _work(connection: Connection, study: Row[Any]) -> str | None:
+    column = reports.c.reviewed if study.state == "signed" else edits.c.report
+    work: str | None = connection.scalar(select(column).where(column.table.c.study_id == study.id))
+    return work
+
+
+def _is_repeat(study: Row[Any], user: User, version: int) -> bool:
+    """Whether the last change was this user's, made from this version."""
+    return bool(study.version == version + 1 and study.editor_id == one_line(user.id))
+
+
+def _check_version(study: Row[Any], version: int) -> None:
+    if study.version != version:
+        raise ConflictError(
+            f"{study.editor or 'Somebody'} has changed this study since you opened it, so your "
+            "change was not made. Copy what you need, and open it again."
+        )
+
+
+def _check_images(study: Row[Any], revision: int) -> None:
+    if study.revision != revision:
+        raise ConflictError(
+            "This study's images have changed since you opened it. Open it again, and look at them."
+        )
+
+
+def _advance(connection: Connection, study: Row[Any], user: User, **values: object) -> None:
+    editor = {"editor_id": one_line(user.id), "editor": one_line(user.name)}
+    change(connection, study, version=study.version + 1, **editor, **values)

@@ -1,0 +1,1 @@
+from .orthanc import new_orthanc, orthanc  # noqa: F401
