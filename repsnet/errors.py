@@ -11,3 +11,7 @@ class StorageUnavailableError(RepsNetError):
 
 class DamagedError(RepsNetError):
     """An artefact's files are not what its manifest says, or the manifest cannot be read."""
+
+
+class GpuMemoryError(RepsNetError):
+    """The least that a job can do at once does not fit the GPU's free memory."""

@@ -64,7 +64,7 @@ def evaluate(
 ) -> Evaluation:
     """Evaluate a model. Without `output`, the result replaces the earlier one beside the model.
 
-    With `answer`, other processes run the model, so this one takes no GPU.
+    With `answer`, other processes run the model, so this one reads no weights.
     """
     data = Dataset(files.absolute(dataset))
     chosen = data.require(split)
@@ -75,7 +75,7 @@ def evaluate(
                 f"--by {column}: {data.uri} has no such column. Choose from {', '.join(columns)}, "
                 "or ingest again with --keep."
             )
-    predictor = Predictor.load(files.absolute(model), overrides, device="cpu" if answer else None)
+    predictor = Predictor.load(files.absolute(model), overrides, lazy=answer is not None)
     if output is None:
         output = _default_output(predictor.uri, predictor.fingerprint, data, chosen, overrides)
         overwrite = True
@@ -170,7 +170,8 @@ def _measure(
     labeller: Labeller | None,
 ) -> tuple[Evaluation, list[EvaluationRow]]:
     metadata, blind = predictor.card, BlindAnswers(leakage.training, labeller)
-    outputs = answer_split(predictor, data, split, blind, answer, labeller)
+    cases = list(data.cases(split))  # text only: images are read as they are needed
+    outputs = answer_split(predictor, data, cases, blind, answer, labeller)
     rows = outputs.rows
     say(f"scoring {len(rows):,} examples and the controls")
     run = ScoredRun.of(rows, labeller)

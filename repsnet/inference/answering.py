@@ -1,8 +1,9 @@
 """Answering a batch of studies: closed answers first, then the text that follows them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import torch
 
@@ -14,14 +15,18 @@ from repsnet.inference.inputs import StudyInput
 from repsnet.inference.planning import given_answers, overruled
 from repsnet.inference.replies import Answer, Neighbour
 from repsnet.inference.writing import GenerationTrace, TextRequest, Writer
-from repsnet.models.batch import Findings, batched
+from repsnet.models.batch import Findings
+from repsnet.models.batching import in_batches, memory_explained
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import Encoded, Model
 from repsnet.models.planner import PlannerPrediction
 from repsnet.retrieval.index import Hit, Searcher, SearchFilter, SearchResult
 from repsnet.settings.schema import DecodingConfig
 
+R = TypeVar("R")
+
 _EVIDENCE = 3
+_STUDIES, _GPU_STUDIES = 32, 128  # in a batch
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,16 @@ class CaseAnswers:
     composed: list[str | None]  # what the composer writes for each open example: a control
 
 
+def map_cases(
+    model: Model,
+    work: Callable[[list[Case]], Iterable[R]],
+    cases: Iterable[Case],
+    size: int = _STUDIES,
+) -> Iterator[R]:
+    """The results of `work` on batches of cases, which shrink until they fit the model's GPU."""
+    return in_batches(work, cases, size, "reading a study", retry=not model.is_sharded)
+
+
 class Answerer:
     """Answers from image tokens. Validation, evaluation, `predict` and the server all use it."""
 
@@ -68,19 +83,31 @@ class Answerer:
         }
 
     def answer_cases(self, dataset: Dataset, cases: Iterable[Case]) -> Iterator[CaseAnswers]:
-        features = self.model.image_features
-        for batch in batched(cases):
+        model = self.model
+
+        @torch.no_grad()
+        def work(batch: list[Case]) -> list[CaseAnswers]:
             inputs = [
                 StudyInput((), [example.question for example in case.examples], case.study.context)
                 for case in batch
             ]
-            with torch.no_grad():
-                images = features.of_studies(dataset, [case.study for case in batch])
-            for case, answered in zip(batch, self.answer(images, inputs), strict=True):
-                composed = [self._writer.control(one) if one else None for one in answered.texts]
-                yield CaseAnswers(case, answered.answers, answered.fields, composed)
+            images = model.image_features.of_studies(dataset, [case.study for case in batch])
+            return [
+                CaseAnswers(
+                    case,
+                    answered.answers,
+                    answered.fields,
+                    [self._writer.control(one) if one else None for one in answered.texts],
+                )
+                for case, answered in zip(batch, self.answer(images, inputs), strict=True)
+            ]
+
+        # A GPU writes many texts in the time of one. Without a retry, a large batch is too risky.
+        large = model.device.type == "cuda" and not model.is_sharded
+        return map_cases(model, work, cases, _GPU_STUDIES if large else _STUDIES)
 
     @torch.no_grad()
+    @memory_explained("answering", "Give it fewer images or questions at once")
     def answer(self, images: ImageTokens, inputs: Sequence[StudyInput]) -> list[StudyOutput]:
         """A row is a question: each study's own, then the closed fields that are classified."""
         model, task, contexts = self.model, self._task, [one.context for one in inputs]
@@ -131,9 +158,9 @@ class Answerer:
                     send(answers[row].answer)
 
         traces: dict[int, GenerationTrace] = {}
-        for rows in batched(texts):
-            written = self._writer.write(encoded[rows], [texts[row] for row in rows])
-            for row, trace in zip(rows, written, strict=True):
+        if texts:
+            written = self._writer.write(encoded[list(texts)], list(texts.values()))
+            for row, trace in zip(texts, written, strict=True):
                 traces[row], answers[row] = trace, trace.answer_to(questions[row])
         for row, nearest in hits.items():
             answers[row].evidence = self.quoted(nearest)

@@ -8,8 +8,9 @@ import torch
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Example, Split
 from repsnet.devices import assigned_device
+from repsnet.inference.answering import map_cases
 from repsnet.inference.metadata import load_model, open_model
-from repsnet.models.batch import batched
+from repsnet.models.batching import in_batches, memory_explained
 from repsnet.models.interface import Model
 from repsnet.progress import Progress
 from repsnet.retrieval.index import IndexEntry, Vectors
@@ -19,8 +20,12 @@ from repsnet.retrieval.index import IndexEntry, Vectors
 def text_keys(model: Model, rows: Iterable[IndexEntry | Example]) -> Vectors:
     """With a contrastive head, an answer's key needs no image."""
     pairs = ((row.question, row.answer) for row in rows)
+
+    def embed(batch: list[tuple[str, str]]) -> list[Vectors]:
+        return [model.answer_keys(batch).cpu().numpy()]
+
     # Text is light, and in a large batch it can be sorted by length.
-    return np.concatenate([model.answer_keys(one).cpu().numpy() for one in batched(pairs, 4096)])
+    return np.concatenate(list(in_batches(embed, pairs, 4096, "embedding an answer")))
 
 
 @torch.no_grad()
@@ -29,12 +34,16 @@ def answer_keys(
 ) -> Iterator[Vectors]:
     """A vector for each example of `count` cases, a batch at a time."""
     progress = Progress("indexing", count)
-    for batch in batched(cases, 256 if model.embeds_answers else 32):
+
+    def embed(batch: list[Case]) -> list[Vectors]:
         if model.embeds_answers:
-            yield text_keys(model, (row for case in batch for row in case.examples))
+            keys = text_keys(model, (row for case in batch for row in case.examples))
         else:
-            yield model.queries(model.encode_cases(dataset, batch)).cpu().numpy()
+            keys = model.queries(model.encode_cases(dataset, batch)).cpu().numpy()
         progress.advance(len(batch))
+        return [keys]
+
+    yield from map_cases(model, embed, cases, 256 if model.embeds_answers else 32)
 
 
 class Embedder:
@@ -42,7 +51,8 @@ class Embedder:
 
     def __init__(self, uri: str, dataset: Dataset, splits: Sequence[Split]) -> None:
         device = assigned_device()
-        self._model = load_model(*open_model(uri)).to(device)
+        with memory_explained("loading the model"):
+            self._model = load_model(*open_model(uri)).to(device)
         self._dataset, self._splits = dataset, splits
 
     def __call__(self, studies: Sequence[int]) -> Vectors:

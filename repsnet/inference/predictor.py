@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -29,11 +30,15 @@ from repsnet.inference.ood import ReferenceStats
 from repsnet.inference.replies import Answer, Reply, Report, Similar
 from repsnet.inference.templates import Template, choose_template, filled
 from repsnet.inference.warnings import DEGRADED, NO_HEATMAPS, ReplyWarnings
+from repsnet.models.batching import memory_explained
 from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.interface import Model
 from repsnet.progress import Progress
 from repsnet.retrieval.index import AnswerIndex, Searcher
 from repsnet.retrieval.io import load_index
 from repsnet.settings.load import override_decoding
+from repsnet.settings.schema import DecodingConfig
+from repsnet.storage.artefact import Artefact
 from repsnet.storage.files import Uri
 from repsnet.storage.holds import undisturbed
 
@@ -47,16 +52,15 @@ class Predictor:
 
     def __init__(
         self,
-        uri: str,
-        fingerprint: str,
+        artefact: Artefact,
         card: ModelMetadata,
         searcher: Searcher | None,
-        answerer: Answerer,
-        stats: ReferenceStats,
+        decoding: DecodingConfig,
+        device: torch.device | str | None,
     ) -> None:
-        self.uri, self.fingerprint, self.card = uri, fingerprint, card
-        self._searcher, self._answerer, self._model = searcher, answerer, answerer.model
-        self._warnings = ReplyWarnings(card, self._model, stats)
+        self.uri, self.fingerprint, self.card = artefact.uri, artefact.fingerprint, card
+        self._artefact, self._searcher = artefact, searcher
+        self._decoding, self._device = decoding, device
 
     @classmethod
     def load(
@@ -66,31 +70,48 @@ class Predictor:
         *,
         searcher: Searcher | None = None,
         device: torch.device | str | None = None,
+        lazy: bool = False,
     ) -> Self:
         """Load a model or run folder, with changes such as `decoding.beams=4`.
 
         Given a `searcher`, it searches with that and loads no index. Without a `device`, it takes
-        the one that Ray assigned, or outside Ray a GPU if there is one.
+        the one that Ray assigned, or outside Ray a GPU if there is one. With `lazy`, it takes no
+        device and reads no weights until it is asked something.
         """
-        model, chosen = model_uri(uri), torch.device(device or assigned_device())
-        return undisturbed(
-            lambda: cls._load(model, overrides, searcher, chosen), model, index_uri(model)
-        )
+        model = model_uri(uri)
 
-    @classmethod
-    def _load(
-        cls, uri: str, overrides: Sequence[str], searcher: Searcher | None, device: torch.device
-    ) -> Self:
-        artefact, card = open_model(uri)
-        decoding = override_decoding(card.settings, overrides)
-        if searcher is None and (stored := find_index(artefact.uri, card)):
-            searcher = index = load_index(stored, artefact.fingerprint)
-            if device.type == "cuda":
-                index.search_on_gpu(device.index or 0)
-        model = load_model(artefact, card).requires_grad_(False).to(device)
-        stats = ReferenceStats.load(artefact, card.task)
-        answerer = Answerer(model, searcher, decoding, stats.outcomes)
-        return cls(artefact.uri, artefact.fingerprint, card, searcher, answerer, stats)
+        def load() -> Self:
+            artefact, card = open_model(model)
+            decoding, index = override_decoding(card.settings, overrides), None
+            if searcher is None and (stored := find_index(artefact.uri, card)):
+                index = load_index(stored, artefact.fingerprint)
+            predictor = cls(artefact, card, searcher or index, decoding, device)
+            if not lazy:
+                _ = predictor._warnings  # which needs all the rest
+            return predictor
+
+        return undisturbed(load, model, index_uri(model))
+
+    @cached_property
+    def _stats(self) -> ReferenceStats:
+        return ReferenceStats.load(self._artefact, self.card.task)
+
+    @cached_property
+    def _answerer(self) -> Answerer:
+        device = torch.device(self._device or assigned_device())
+        if device.type == "cuda" and isinstance(self._searcher, AnswerIndex):
+            self._searcher.search_on_gpu(device.index or 0)
+        with memory_explained("loading the model"):
+            model = load_model(self._artefact, self.card).requires_grad_(False).to(device)
+            return Answerer(model, self._searcher, self._decoding, self._stats.outcomes)
+
+    @cached_property
+    def _warnings(self) -> ReplyWarnings:
+        return ReplyWarnings(self.card, self._model, self._stats)
+
+    @property
+    def _model(self) -> Model:
+        return self._answerer.model
 
     @property
     def has_index(self) -> bool:
@@ -214,6 +235,7 @@ class Predictor:
             progress.advance()
             yield answered
 
+    @memory_explained("drawing heatmaps", "Ask without heatmaps")
     def _explain(self, study: StudyInput, tokens: ImageTokens, output: StudyOutput) -> None:
         saliency = None
         if study.heatmaps and not self.card.settings.model.blind:

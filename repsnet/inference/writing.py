@@ -1,7 +1,7 @@
 """Writing open answers: by the decoder or from training sentences, and then through the check."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,10 +10,14 @@ from repsnet.inference.planning import plan_of
 from repsnet.inference.replies import Answer, Sentence
 from repsnet.inference.spans import TextStream
 from repsnet.models.batch import Findings
+from repsnet.models.batching import fitting, in_batches
 from repsnet.models.decoding import Hypothesis
 from repsnet.models.interface import Conditioning, Encoded, Model
+from repsnet.models.precision import backbone_dtype
 from repsnet.settings.schema import DecodingConfig
 from repsnet.text.sentences import sentence_spans
+
+_TEXTS, _MOST_GPU_TEXTS = 32, 256  # in a batch
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Writer:
     """Writes open answers with the model or the composer, and checks them against the plan."""
 
     def __init__(self, model: Model, decoding: DecodingConfig) -> None:
-        self._model, self._task = model, model.task
+        self._model, self._task, self._decoding = model, model.task, decoding
         self._generate = model.generator(decoding) if model.generates else None
         self.checker = Checker(self._task.labeller, self._task.phrasebook)
         # With no training text, there is no plan to follow, and every word would count as rare.
@@ -65,15 +69,30 @@ class Writer:
     def write(self, encoded: Encoded, requests: Sequence[TextRequest]) -> list[GenerationTrace]:
         """`encoded` has a row for each request."""
         streams = {at: TextStream(one.send) for at, one in enumerate(requests) if one.send}
-        if self._generate is None:
-            traces = [
-                GenerationTrace(self.compose(one), _confidence(one.fields)) for one in requests
-            ]
-        else:
-            traces = self._decode(encoded, requests, streams)
-        for at, stream in streams.items():
-            stream.extend(traces[at].checked.text)
-        return traces
+
+        def work(rows: list[int]) -> list[GenerationTrace]:
+            own = [requests[row] for row in rows]
+            sent = {at: streams[row] for at, row in enumerate(rows) if row in streams}
+            if self._generate is None:
+                traces = [GenerationTrace(self.compose(r), _confidence(r.fields)) for r in own]
+            else:
+                traces = self._decode(encoded[rows], own, sent)
+            for at, stream in sent.items():
+                stream.extend(traces[at].checked.text)
+            return traces
+
+        remedy = "Lower decoding.max_tokens" + " or decoding.beams" * (self._decoding.beams > 1)
+        rows, size = range(len(requests)), self._batch_size(encoded)
+        retry = not self._model.is_sharded
+        return list(in_batches(work, rows, size, "writing a text", remedy, retry=retry))
+
+    def _batch_size(self, encoded: Encoded) -> int:
+        model, images = self._model, encoded.images.mask.shape[1]
+        if model.device.type != "cuda" or self._generate is None:
+            return _TEXTS
+        dtype = backbone_dtype(model.settings, model.device)
+        each = model.text_bytes(self._decoding, images, dtype)
+        return fitting(model.device, each, _MOST_GPU_TEXTS) if each else _TEXTS
 
     def compose(self, request: TextRequest) -> CheckedText:
         """A normal report of the team's, the planner's choice or the commonest, made to fit."""
@@ -91,7 +110,7 @@ class Writer:
         return plan_of(self._task, request.fields) if planned else None
 
     def _decode(
-        self, encoded: Encoded, requests: Sequence[TextRequest], streams: dict[int, TextStream]
+        self, encoded: Encoded, requests: Sequence[TextRequest], streams: Mapping[int, TextStream]
     ) -> list[GenerationTrace]:
         assert self._generate is not None
         detokenise, most = self._model.detokenise, self._model.settings.model.prior.neighbours

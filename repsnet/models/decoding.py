@@ -2,14 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from repsnet.settings.schema import DecodingConfig
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+_SCORE_BYTES = 28  # for each token of the vocabulary: logits, log-probabilities and fp64 totals
 
 Streamer = Callable[[Sequence[int]], None]  # gets the tokens that its text is sure to start with
 
@@ -51,6 +58,32 @@ class DecodingState(Protocol):
     def keep(self, texts: Tensor) -> None:
         """Drop all other texts, with their beams."""
         ...
+
+
+def decoding_bytes(
+    config: "PreTrainedConfig",
+    prompt: int,
+    vocabulary: int,
+    settings: DecodingConfig,
+    dtype: torch.dtype,
+) -> int:
+    """The memory of one text at its longest: its keys and values, and its beams' scores.
+
+    The beams share the `prompt` tokens. Those count twice, as they are computed and then copied.
+    """
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    token: int = 2 * config.num_hidden_layers * heads * width * dtype.itemsize
+    tokens = 2 * prompt + settings.beams * min(settings.max_tokens, config.max_position_embeddings)
+    return token * tokens + settings.beams * vocabulary * _SCORE_BYTES
+
+
+def growing_attention(device: torch.device) -> AbstractContextManager[object]:
+    """SDPA without cuDNN's kernel, which is planned anew for each length of the cache."""
+    if device.type != "cuda":
+        return nullcontext()
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(kernels)
 
 
 @torch.no_grad()

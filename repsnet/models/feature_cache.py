@@ -1,5 +1,6 @@
 """A frozen encoder's features, a file an image, on this node and in a store that nodes share."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from repsnet.progress import warn
 from repsnet.storage import files
 
 VERSION = 1
@@ -24,6 +26,9 @@ class FeatureCache:
         self._copy = (
             files.join(local, f"features-{VERSION}", key) if files.is_remote(self._store) else None
         )
+        # Elsewhere a fuller disk does no harm, and a laptop's often is fuller.
+        self._may_evict = store is None and "KUBERNETES_SERVICE_HOST" in os.environ
+        self._warned = False
 
     def missing(self, hashes: Iterable[str]) -> list[str]:
         wanted = dict.fromkeys(hashes)
@@ -40,17 +45,33 @@ class FeatureCache:
             self._keep_copy(sha256, tokens)
         return tokens
 
+    def has_room(self) -> bool:
+        """Whether `write` would keep anything. A pod's own cache must not get the pod evicted."""
+        if not self._may_evict or _is_roomy(self._store):
+            return True
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"the disk of {files.cache_folder()} has under {_DISK_LEFT_FREE:.0%} free, so "
+                "further images are encoded each time they are needed. Give the node a larger "
+                "disk, or train with train.feature_cache=s3://BUCKET/FOLDER."
+            )
+        return False
+
     def write(self, sha256: str, tokens: Tensor) -> None:
-        _write(self._store, sha256, tokens)
-        self._keep_copy(sha256, tokens)
+        if self.has_room():
+            _write(self._store, sha256, tokens)
+            self._keep_copy(sha256, tokens)
 
     def _keep_copy(self, sha256: str, tokens: Tensor) -> None:
-        if self._copy is None:
-            return
-        folder = Path(self._copy)
-        space = shutil.disk_usage(next(one for one in (folder, *folder.parents) if one.exists()))
-        if space.free > _DISK_LEFT_FREE * space.total:
+        if self._copy and _is_roomy(self._copy):
             _write(self._copy, sha256, tokens)
+
+
+def _is_roomy(folder: str) -> bool:
+    path = Path(folder)
+    space = shutil.disk_usage(next(one for one in (path, *path.parents) if one.exists()))
+    return space.free > _DISK_LEFT_FREE * space.total
 
 
 def _name(sha256: str) -> str:

@@ -19,14 +19,17 @@ from torch.utils.data import get_worker_info
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Study
+from repsnet.devices import computing_in
 from repsnet.imaging.augment import augment
 from repsnet.imaging.resize import channels_first, resize
+from repsnet.models.batching import in_batches
 from repsnet.models.feature_cache import FeatureCache
 from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.precision import backbone_dtype, encoding_in
 from repsnet.progress import Progress
 from repsnet.settings.schema import Settings
 
-_CHUNK = 8
+_CHUNK, _GPU_CHUNK = 8, 32  # images in a pass
 _READERS = 16  # threads that wait for S3 or decode images
 _KEPT_BYTES = 128 * 2**20  # of resized images: a small dataset is then decoded only once
 
@@ -48,7 +51,7 @@ class ImageEncoder(Protocol):
 
     def __call__(self, pixels: Tensor, /) -> Tensor: ...
 
-    def to(self, device: str, /) -> object: ...
+    def to(self, device: torch.device, /) -> object: ...
 
     def fingerprint(self) -> str:
         """Changes whenever the features would."""
@@ -91,8 +94,17 @@ class ImageFeatures:
         return _readers_of(os.getpid())
 
     @cached_property
+    def _dtype(self) -> torch.dtype:
+        """Fixed at first use, like the cache's key. Move the encoder to its device before."""
+        return backbone_dtype(self._settings, self._vision.device)
+
+    @cached_property
     def _cache(self) -> FeatureCache:
-        return FeatureCache(self._vision.fingerprint()[:24], self._settings.train.feature_cache)
+        """Each precision has its own features, so a result never depends on who filled it."""
+        key = self._vision.fingerprint()[:24]
+        if self._dtype != torch.float32:
+            key += f"-{str(self._dtype).removeprefix('torch.')}"
+        return FeatureCache(key, self._settings.train.feature_cache)
 
     def of_images(self, images: Sequence[Image.Image]) -> ImageTokens:
         """One study, never cached: a caller's images leave no trace."""
@@ -130,8 +142,11 @@ class ImageFeatures:
 
     def fill_cache(self, dataset: Dataset, hashes: Sequence[str]) -> None:
         progress = Progress("encoding images", len(hashes))
-        for start in range(0, len(hashes), _READERS):
-            progress.advance(len(self._compute(dataset, hashes[start : start + _READERS])))
+        size = _GPU_CHUNK if self._vision.device.type == "cuda" else _READERS
+        for start in range(0, len(hashes), size):
+            if not self._cache.has_room():
+                break
+            progress.advance(len(self._compute(dataset, hashes[start : start + size])))
 
     def _read_cached(self, dataset: Dataset, hashes: Sequence[str]) -> NDArray[np.float16]:
         distinct = list(dict.fromkeys(hashes))
@@ -167,9 +182,23 @@ class ImageFeatures:
         if self._settings.model.blind:
             shape = (len(pixels), 1 + vision.regions, vision.channels)
             return torch.zeros(shape, device=vision.device)
-        # Batch norm needs the whole batch in training; elsewhere chunks bound the memory.
-        chunks = pixels.split(len(pixels) if vision.training else _CHUNK)
-        return torch.cat([vision(chunk) for chunk in chunks])
+        if vision.training:  # batch norm needs the whole batch; elsewhere chunks bound the memory
+            return vision(pixels)
+
+        def encode(rows: list[int]) -> list[Tensor]:
+            return [self._infer(pixels[rows[0] : rows[-1] + 1])]
+
+        size = _GPU_CHUNK if vision.device.type == "cuda" else _CHUNK
+        return torch.cat(list(in_batches(encode, range(len(pixels)), size, "encoding an image")))
+
+    def _infer(self, pixels: Tensor) -> Tensor:
+        device, frozen = self._vision.device, self._settings.model.vision.frozen
+        with encoding_in(self._dtype, device, frozen=frozen, training=False):
+            tokens = self._vision(pixels)
+        if self._dtype == torch.float16 and not tokens.abs().max() < torch.finfo(self._dtype).max:
+            with computing_in(torch.float32, device):  # some backbones overflow in fp16
+                return self._vision(pixels)
+        return tokens if self._dtype == torch.float32 else tokens.float()
 
 
 @cache

@@ -216,6 +216,11 @@ class Model(nn.Module, ABC, Generic[E, T]):
         """
         return []
 
+    @property
+    def is_sharded(self) -> bool:
+        """Whether FSDP2 holds its units. A pass that fails then leaves the workers out of step."""
+        return any(hasattr(unit, "reshard") for unit in self.shard_units())
+
     def last_layers(self) -> list[nn.Module]:
         """Large modules that `forward` runs after the rest, so their gradients can travel first."""
         return self.shard_units()
@@ -320,6 +325,13 @@ class Model(nn.Module, ABC, Generic[E, T]):
     @abstractmethod
     def generator(self, decoding: DecodingConfig) -> TextGenerator[E]:
         """Called once for many batches, and only if it `generates`."""
+
+    def text_bytes(self, decoding: DecodingConfig, images: int, dtype: torch.dtype) -> int | None:
+        """The memory that one text about so many images takes, with backbones autocast to `dtype`.
+
+        It sizes a GPU's batches. With None they start as large as a CPU's.
+        """
+        return None
 
     @abstractmethod
     def detokenise(self, tokens: Sequence[int]) -> str:

@@ -1,10 +1,11 @@
 """Fills a frozen encoder's feature cache on Ray Data, using every node that has room."""
 
+from collections.abc import Callable
 from functools import partial
 
-import torch
-
 from repsnet.data.dataset import Dataset
+from repsnet.data.schema import Split
+from repsnet.devices import assigned_device
 from repsnet.models.batch import batched
 from repsnet.models.families import family_of
 from repsnet.models.image_features import ImageFeatures
@@ -18,14 +19,21 @@ _WORTH_RAY_DATA = 256  # images to encode; for fewer, starting its actors takes 
 
 class _Encoder:
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
-        vision = family_of(settings).image_encoder(settings)
-        vision.to("cuda" if settings.train.gpu and torch.cuda.is_available() else "cpu")
+        device, vision = assigned_device(), family_of(settings).image_encoder(settings)
+        vision.to(device)
         self._features, self._dataset = ImageFeatures(vision, settings), dataset
+
+    def missing(self, splits: list[Split]) -> list[str]:
+        return self._features.missing(case.study for case in self._dataset.cases(*splits))
 
     def __call__(self, hashes: list[str]) -> int:
         with redirected(lambda update: None):  # the driver shows the progress of the whole
             self._features.fill_cache(self._dataset, hashes)
         return len(hashes)
+
+
+def _lister(settings: Settings, dataset: Dataset) -> Callable[[list[Split]], list[str]]:
+    return _Encoder(settings, dataset).missing
 
 
 def cache_features(settings: Settings, fewest: int = _WORTH_RAY_DATA) -> None:
@@ -36,12 +44,14 @@ def cache_features(settings: Settings, fewest: int = _WORTH_RAY_DATA) -> None:
         return
     if settings.warm_start:
         return  # it may replace the encoder's weights, so the training workers fill the cache
-    studies = (case.study for case in dataset.cases("train", "validation"))
-    vision = family_of(settings).image_encoder(settings)
-    missing = ImageFeatures(vision, settings).missing(studies)
+    splits: list[Split] = ["train", "validation"]
+    if gpus := int(settings.train.gpu):  # the cache's key names the card's precision
+        [missing] = map_blocks(partial(_lister, settings, dataset), [splits], gpus=gpus)
+    else:
+        missing = _lister(settings, dataset)(splits)
     if len(missing) < fewest:
         return
     progress = Progress("encoding images", len(missing))
-    parts, gpus = list(batched(missing, _IMAGES_A_PART)), int(settings.train.gpu)
+    parts = list(batched(missing, _IMAGES_A_PART))
     for count in map_blocks(partial(_Encoder, settings, dataset), parts, gpus=gpus):
         progress.advance(count)

@@ -1,9 +1,14 @@
 """A sweep from start to end. Called again on the same output, it resumes."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 
+from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
+from repsnet.orchestration.predict import answering
 from repsnet.progress import say
+from repsnet.settings.schema import Settings
 from repsnet.storage.holds import holding
 from repsnet.sweeps import preflight
 from repsnet.sweeps.config import SweepConfig
@@ -46,7 +51,13 @@ def sweep(
                     from repsnet.orchestration.sweep_tune import run_on_tune
 
                     run_on_tune(controller, address)
-            return finish(controller)
+            return finish(controller, score if local else partial(_score_winner, address))
+
+
+def _score_winner(address: str | None, settings: Settings, splits: Sequence[Split]) -> None:
+    """A cluster's driver has reserved no GPU, so workers answer for a model that wants one."""
+    with answering((), address) if settings.train.gpu else nullcontext() as answer:
+        score(settings, splits, answer)
 
 
 def _announce(controller: SweepController) -> None:

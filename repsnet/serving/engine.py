@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import TYPE_CHECKING
 
-from repsnet.errors import RepsNetError
+from repsnet.errors import GpuMemoryError, RepsNetError
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Reply, Similar
 from repsnet.models.task import Task
@@ -187,6 +187,8 @@ class LocalBackend:
 
 
 def _failure(error: Exception) -> Failure:
+    if isinstance(error, GpuMemoryError):  # no fault of the request's
+        return Failure(500, str(error))
     return Failure(422, str(error)) if isinstance(error, RepsNetError) else unexpected(error)
 
 

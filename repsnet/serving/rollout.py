@@ -4,6 +4,7 @@ The ingress is one Serve application, and each model with its shards another. So
 its own shards until its last request has ended, and a new one that fails changes nothing.
 """
 
+import math
 import os
 import re
 import threading
@@ -17,7 +18,7 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.schema import ApplicationStatusOverview
 
 from repsnet.errors import RepsNetError
-from repsnet.orchestration.capacity import largest_node
+from repsnet.orchestration.capacity import largest_node, room_for
 from repsnet.progress import say, warn
 from repsnet.ray_internals import delete_application
 from repsnet.serving.application import QUIET, ServeConfig, bind_ingress, bind_model, offer_of
@@ -27,6 +28,9 @@ from repsnet.storage.files import is_remote
 
 _FRONT = "repsnet"
 _MOST_THREADS = 4
+# Ray packs fractions onto one card. So a card's replicas reserve all of it but this sliver, which
+# lets a roll-out start one replica of the new model when every card is taken.
+_SLIVER = 0.01
 _LOOK_EVERY, _POLL_EVERY = 3.0, 0.25  # seconds
 _DRAIN_PATIENCE = 30.0  # seconds; an ingress that is silent for so long finishes nothing
 _LAST_WRITES = 1.0  # seconds for the proxy to send the last replies, since Serve just kills it
@@ -51,7 +55,20 @@ def release_at(arguments: ServeConfig) -> Release:
 
 
 def room_for_replicas() -> int:
-    return max(1, int(largest_node("GPU") or largest_node("CPU") // _MOST_THREADS))
+    return max(1, _cards() or int(largest_node("CPU") // _MOST_THREADS))
+
+
+def _cards() -> int:
+    return max(int(largest_node("GPU")), room_for({"GPU": 1}))
+
+
+def _replicas_a_card(replicas: int) -> int:
+    return math.ceil(replicas / _cards())
+
+
+def _gpu_share(replicas: int) -> float:
+    """What a replica reserves, so that they spread evenly. With a card each, none shares one."""
+    return int(1000 * (1 - _SLIVER) / _replicas_a_card(replicas)) / 1000 if _cards() else 0
 
 
 @cache
@@ -76,7 +93,8 @@ class Rollouts:
         self.stopped = threading.Event()
 
     def start(self, release: Release) -> None:
-        self._serving = self._start_model(release)
+        self._serving = self._next_name()
+        _start_model(self._serving, release.arguments)
         self._start_ingress(self._serving, release.offer)
         self._wait_for(self._serving, _FRONT)
 
@@ -95,12 +113,12 @@ class Rollouts:
 
     def drain(self) -> None:
         """Have the ingress refuse new requests, and wait for those in flight."""
-        ingress: Any = serve.get_deployment_handle("ingress", _FRONT).options(method_name="drain")
+        ingress: Any = serve.get_deployment_handle("ingress", _FRONT)
         deadline, told = time.monotonic() + PATIENCE, False
         while time.monotonic() < deadline:
             # In a roll-out there are two: Serve drains the old one, and then the new one is asked.
             alone = _has_settled(serve.status().applications[_FRONT])
-            in_flight = ingress.remote().result(timeout_s=_DRAIN_PATIENCE)
+            in_flight = sum(ingress.broadcast("drain").results(timeout_s=_DRAIN_PATIENCE))
             if alone and not in_flight:
                 break
             if not told:
@@ -111,7 +129,8 @@ class Rollouts:
 
     def _replace(self, release: Release) -> None:
         say(f"Rolling out model {release.offer.info.model}")
-        name = self._start_model(release)
+        name, squeezed = self._next_name(), self._cards_are_taken(release.arguments.replicas)
+        _start_model(name, release.arguments, squeezed=squeezed)
         try:
             self._wait_for(name)
         except RepsNetError:
@@ -122,20 +141,19 @@ class Rollouts:
         delete_application(self._serving)
         self._serving = name
         say(f"Serving model {release.offer.info.model}")
+        if squeezed:  # Serve ends that replica once one with a card of its own is up
+            _start_model(name, release.arguments)
+            self._wait_for(name)
 
-    def _start_model(self, release: Release) -> str:
-        replicas, cpus = release.arguments.replicas, largest_node("CPU")
-        threads = int(min(_MOST_THREADS, max(1, cpus // replicas)))
-        application = bind_model(
-            release.arguments,
-            threads=None if "OMP_NUM_THREADS" in os.environ else threads,
-            cpus=_reserved(min(threads, cpus / replicas)),
-            gpus=_reserved(min(1, largest_node("GPU") / replicas)),
-        )
+    def _next_name(self) -> str:
         self._count += 1
-        name = f"{_FRONT}-model-{self._count}"
-        _deploy(serve.RunTarget(application, name, route_prefix=None, logging_config=QUIET))
-        return name
+        return f"{_FRONT}-model-{self._count}"
+
+    def _cards_are_taken(self, replicas: int) -> bool:
+        if not _cards():
+            return False
+        model = serve.status().applications[self._serving].deployments["model"]
+        return sum(model.replica_states.values()) >= _cards() * _replicas_a_card(replicas)
 
     def _start_ingress(self, name: str, offer: ServerInfo) -> None:
         model = serve.get_deployment_handle("model", name)
@@ -149,6 +167,19 @@ class Rollouts:
             if all(settled):
                 return
         raise RepsNetError("the server is stopping.")
+
+
+def _start_model(name: str, arguments: ServeConfig, *, squeezed: bool = False) -> None:
+    """`squeezed` starts a single replica, on a card that the model in service holds."""
+    replicas, cpus = arguments.replicas, largest_node("CPU")
+    threads = int(min(_MOST_THREADS, max(1, cpus // replicas)))
+    application = bind_model(
+        arguments.model_copy(update={"replicas": 1}) if squeezed else arguments,
+        threads=None if "OMP_NUM_THREADS" in os.environ else threads,
+        cpus=_reserved(min(threads, cpus / replicas)),
+        gpus=_SLIVER if squeezed else _gpu_share(replicas),
+    )
+    _deploy(serve.RunTarget(application, name, route_prefix=None, logging_config=QUIET))
 
 
 def _reserved(share: float) -> float:

@@ -309,7 +309,8 @@ class TrainConfig(Config):
     average_epochs: Amount = 0
     """Validate and keep a moving average of the weights (EMA) over about this many epochs."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 where the processor or GPU has it, fp16 on other GPUs, else fp32."""
+    """`auto` is bf16 where the processor or GPU has it, fp16 on other GPUs, else fp32. On a GPU,
+    frozen encoders, validation and prediction follow `auto` unless this is `fp32`."""
     gradient_checkpointing: bool = False
     """Recompute transformer blocks to save memory."""
     select: Annotated[tuple[Metric, ...], Field(min_length=1)] = ("accuracy",)
@@ -366,7 +367,8 @@ class DecodingConfig(Config):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The probability mass that nucleus sampling keeps."""
     half_weights: bool = True
-    """On an x86 CPU, round the decoder's weights to fp16, which is faster."""
+    """Round the decoder's weights, which is faster: to fp16 on an x86 CPU, and on a GPU to bf16 or
+    fp16, in which it then computes too."""
     check: bool = True
     """Revise the decoder's text until it says what was planned."""
     finding_threshold: Fraction | None = None

@@ -19,10 +19,10 @@ from repsnet.sweeps import state
 from repsnet.sweeps.controller import SweepController
 from repsnet.sweeps.results import Best, HeldOut, SweepResult
 from repsnet.sweeps.space import label
-from repsnet.sweeps.trial import score
+from repsnet.sweeps.trial import Scorer, score
 
 
-def finish(controller: SweepController) -> SweepResult:
+def finish(controller: SweepController, scorer: Scorer = score) -> SweepResult:
     if controller.saved.trials == controller.trials() and _is_exported(controller.saved):
         say(f"{controller.sweep} is already finished. Raise its budget, or pass --overwrite.")
         controller.save(controller.saved)  # a PostgreSQL database may have been added, or be behind
@@ -35,7 +35,7 @@ def finish(controller: SweepController) -> SweepResult:
     settings = controller.trial_spec(result.trials[result.best.number]).settings
     _export(result.best, settings, files.join(controller.sweep, state.BEST))
     if result.tested != "none":
-        result.best.test = _test(settings)
+        result.best.test = _test(settings, scorer)
     result.warnings += _warnings(result)
     say("comparing the trials")
     report = files.join(controller.sweep, state.COMPARISON)
@@ -77,10 +77,10 @@ def _export(best: Best, settings: Settings, target: str) -> None:
     say(f"trial {best.number} wins, with {label(best.choices)}")
 
 
-def _test(settings: Settings) -> HeldOut:
+def _test(settings: Settings, scorer: Scorer) -> HeldOut:
     """Score the best trial on the test split, once, after it has been chosen."""
     assert settings.output
-    score(settings, ["test"])
+    scorer(settings, ["test"])
     scores = read_evaluation(files.join(settings.output, "test"))
     return HeldOut(**{name: getattr(scores, name) for name in HeldOut.model_fields})
 

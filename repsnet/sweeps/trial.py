@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
+from repsnet.evaluation.answering import AnswerCases
 from repsnet.evaluation.evaluate import evaluate
 from repsnet.inference.metadata import Epoch, open_model
 from repsnet.settings.schema import Settings
@@ -16,6 +17,8 @@ from repsnet.storage.artefact import kind_of
 from repsnet.sweeps import events
 
 ERROR = "error.txt"
+
+Scorer = Callable[[Settings, Sequence[Split]], object]
 
 
 class TrialSpec(BaseModel):
@@ -31,18 +34,18 @@ class _Pruned(Exception):
     pass
 
 
-def score(settings: Settings, splits: Sequence[Split]) -> None:
+def score(settings: Settings, splits: Sequence[Split], answer: AnswerCases | None = None) -> None:
     assert settings.output and settings.data
     for split in splits:
         if not kind_of(folder := files.join(settings.output, split)):
-            evaluate(settings.output, settings.data, split=split, output=folder)
+            evaluate(settings.output, settings.data, split=split, output=folder, answer=answer)
 
 
 def run_trial(
     spec: TrialSpec,
     emit: Callable[[events.TrialEvent], bool],
     train: Callable[..., object],
-    scorer: Callable[[Settings, Sequence[Split]], object],
+    scorer: Scorer,
 ) -> None:
     """Train and evaluate one trial, and emit how it ended, unless a signal ended it."""
     run = spec.settings.output

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from statistics import fmean
 from typing import TypeVar
@@ -17,7 +18,7 @@ from repsnet.distributed import DistContext
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.evaluation.verdict import failed_controls
 from repsnet.inference.abstention import FIELD, FINDING, QUESTION, CalibrationSet
-from repsnet.inference.answering import Answerer
+from repsnet.inference.answering import Answerer, map_cases
 from repsnet.inference.indexing import answer_keys
 from repsnet.inference.ood import KnnOodDetector, ReferenceStats
 from repsnet.inference.warnings import image_points, question_points
@@ -85,7 +86,8 @@ class Validation:
 
     def calibrate(self) -> None:
         if self._model.task.answers:
-            calibrate(self._dist.gather(list(self._calibration_rows())), self._model.logit_scales)
+            rows = list(map_cases(self._model, self._calibration_rows, self._closed))
+            calibrate(self._dist.gather(rows), self._model.logit_scales)
 
     def __call__(self) -> dict[str, float]:
         model, formatting = self._model, self._model.settings.text.formatting
@@ -119,22 +121,24 @@ class Validation:
         ]
         return self._dist.gather(own)
 
-    def _calibration_rows(self) -> Iterator[CalibrationRow]:
+    @torch.no_grad()
+    def _calibration_rows(self, cases: Sequence[Case]) -> Iterator[CalibrationRow]:
         model = self._model
-        for cases in batched(self._closed):
-            with torch.no_grad():
-                logits = model.classify(model.encode_cases(self._dataset, cases))
-            for number, row in enumerate(row for case in cases for row in case.examples):
-                forms = accepted_forms(row.answer, row.alternatives)
-                right = torch.tensor([answer in forms for answer in model.task.answer_counts])
-                allowed = logits.allowed[number].cpu()
-                yield CalibrationRow(
-                    logits.fused[number].cpu()[allowed],
-                    logits.probed[number].cpu()[allowed],
-                    right[allowed],
-                    bool(logits.is_field[number]),
-                    -torch.inf if logits.unscored is None else float(logits.unscored[number]),
-                )
+        logits = model.classify(model.encode_cases(self._dataset, cases))
+        fused, probed, allowed = logits.fused.cpu(), logits.probed.cpu(), logits.allowed.cpu()
+        is_field = logits.is_field.tolist()
+        unscored = None if logits.unscored is None else logits.unscored.tolist()
+        for number, row in enumerate(row for case in cases for row in case.examples):
+            forms = accepted_forms(row.answer, row.alternatives)
+            right = torch.tensor([answer in forms for answer in model.task.answer_counts])
+            own = allowed[number]
+            yield CalibrationRow(
+                fused[number][own],
+                probed[number][own],
+                right[own],
+                is_field[number],
+                -torch.inf if unscored is None else unscored[number],
+            )
 
 
 def _normalised_scores(
@@ -198,7 +202,7 @@ def held_out_outcomes(
     if not model.task.answers:
         return None
     own = classified_cases(dist.shard(_sample(dataset, "validation", _STUDIES)), model)
-    rows = dist.gather(list(_outcome_rows(model, dataset, own)))
+    rows = dist.gather(list(map_cases(model, partial(_outcome_rows, model, dataset), own)))
     source, probability, correct, field = (
         np.array(_spread(rows, len(rows), _MOST_OUTCOMES)).reshape(-1, 4).T
     )
@@ -224,30 +228,17 @@ def _outcome_rows(
     model: Model, dataset: Dataset, cases: Sequence[Case]
 ) -> Iterator[tuple[int, float, bool, int]]:
     task, answers = model.task, list(model.task.answer_counts)
-    for batch in batched(cases):
-        encoded = model.encode_cases(dataset, batch)
-        probabilities = model.probabilities(encoded).cpu()
-        examples = (row for case in batch for row in case.examples)
-        for row, probability, field in zip(
-            examples, probabilities, encoded.field.tolist(), strict=True
-        ):
-            forms = accepted_forms(row.answer, row.alternatives)
-            if field >= 0 and task.fields[field].is_finding:
-                yes = task.label("yes")
-                yield (
-                    FINDING,
-                    0.0 if yes is None else float(probability[yes]),
-                    "yes" in forms,
-                    field,
-                )
-            else:
-                source = FIELD if task.is_closed_field(row.question) else QUESTION
-                yield (
-                    source,
-                    float(probability.max()),
-                    answers[int(probability.argmax())] in forms,
-                    field,
-                )
+    encoded = model.encode_cases(dataset, cases)
+    probabilities = model.probabilities(encoded).cpu()
+    examples = (row for case in cases for row in case.examples)
+    for row, own, field in zip(examples, probabilities, encoded.field.tolist(), strict=True):
+        forms = accepted_forms(row.answer, row.alternatives)
+        if field >= 0 and task.fields[field].is_finding:
+            yes = task.label("yes")
+            yield FINDING, 0.0 if yes is None else float(own[yes]), "yes" in forms, field
+        else:
+            source = FIELD if task.is_closed_field(row.question) else QUESTION
+            yield source, float(own.max()), answers[int(own.argmax())] in forms, field
 
 
 def fit_image_detector(model: Model, dataset: Dataset, dist: DistContext) -> KnnOodDetector | None:

@@ -99,7 +99,9 @@ def _build(role: Role, spec: BackboneSpec, settings: ModelConfig, source: str | 
         refuse_missing({name for name in loading["missing_keys"] if not _NEW.search(name)})
     else:
         module = auto.from_config(config, dtype=torch.float32)  # type: ignore[no-untyped-call]
-    if config.model_type == "bert" and role != "decoder":
+    if role == "decoder":
+        module.register_forward_pre_hook(_choose_attention)
+    elif config.model_type == "bert":
         module.pooler = None  # type: ignore[assignment]  # unused, and often not in the checkpoint
     return module
 
@@ -118,9 +120,17 @@ def _configure_decoder(config: transformers.PreTrainedConfig, settings: DecoderC
     if settings.layers:
         changes["num_hidden_layers"] = min(settings.layers, config.num_hidden_layers)
     config.update(changes)
-    if not torch.cuda.is_available():
-        # On short texts, 3 times the fused CPU kernel's speed.
-        config._attn_implementation = "eager"
+
+
+def attention_kernel(device: torch.device) -> str:
+    """A decoder's. On short texts, eager attention has 3 times the fused CPU kernel's speed."""
+    return "eager" if device.type == "cpu" else "sdpa"
+
+
+def _choose_attention(decoder: transformers.PreTrainedModel, _: object) -> None:
+    """At each pass, since a model is built on the CPU and moved afterwards."""
+    if decoder.config._attn_implementation != (kernel := attention_kernel(decoder.device)):
+        decoder.config._attn_implementation = kernel
 
 
 def _first(*ids: int | None) -> int:

@@ -11,8 +11,10 @@ from cachetools import LRUCache
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from repsnet.devices import inference_dtype
 from repsnet.models.encoders.backbones import Backbone
 from repsnet.models.encoders.freezing import freeze
+from repsnet.models.precision import encoding_in
 from repsnet.settings.schema import EncoderConfig
 
 _CACHE_BYTES = 256 * 2**20
@@ -39,11 +41,13 @@ class TextFeatures:
 class TextEncoder(nn.Module):
     """Encodes texts in batches of similar length. A frozen encoder caches its features."""
 
-    def __init__(self, backbone: Backbone, settings: EncoderConfig) -> None:
+    def __init__(
+        self, backbone: Backbone, settings: EncoderConfig, precision: str = "auto"
+    ) -> None:
         super().__init__()
         self.backbone = freeze(backbone.module, "text", settings)
         self.spec = backbone.spec
-        self.frozen = settings.frozen
+        self.frozen, self._precision = settings.frozen, precision
         config = backbone.module.config
         self.width: int = config.hidden_size  # type: ignore[union-attr, assignment]
         self._max_length: int = config.max_position_embeddings - 2  # type: ignore[union-attr, operator, assignment]
@@ -106,13 +110,14 @@ class TextEncoder(nn.Module):
 
     def _encode(self, words: list[Tensor]) -> list[Tensor]:
         device, lengths = words[0].device, [len(row) for row in words]
-        # Cached features are exact, so that they do not depend on who asked first.
-        mixed = torch.is_autocast_enabled(device.type) and not self.frozen
-        with torch.autocast(device.type, torch.get_autocast_dtype(device.type), enabled=mixed):
+        dtype = inference_dtype(device, self._precision)
+        with encoding_in(dtype, device, frozen=self.frozen, training=self.training):
             hidden = self.backbone(
                 inputs_embeds=pad_sequence(words, batch_first=True),
                 attention_mask=_mask(lengths, device),
             ).last_hidden_state
+        if dtype != torch.float32:
+            hidden = hidden.float()  # for the heads
         return [row[:length] for row, length in zip(hidden, lengths, strict=True)]
 
 

@@ -57,10 +57,10 @@ class VisionEncoder(nn.Module):
         pixels = (pixels.to(self.device) / 255 - self.mean) / self.std
         if not self.frozen:
             return self._tokens(pixels)
-        # Computed and rounded as the cache holds them, so cached and fresh features agree.
-        with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
+        # Rounded as the cache holds them, so cached and fresh features agree.
+        with torch.no_grad():
             limit = torch.finfo(torch.float16).max
-            return self._tokens(pixels).clamp(-limit, limit).half().float()
+            return self._tokens(pixels).float().clamp(-limit, limit).half().float()
 
     def _tokens(self, pixels: Tensor) -> Tensor:
         hidden = hidden_state(self.backbone, pixels)

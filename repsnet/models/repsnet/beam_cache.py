@@ -6,12 +6,15 @@ reordering them moves the mask's rows instead of the cache.
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 
-from repsnet.models.decoding import Hypothesis, Streamer, beam_search
+from repsnet.devices import computing_in
+from repsnet.models.decoding import Hypothesis, Streamer, beam_search, growing_attention
 from repsnet.models.repsnet.decoder import Decoder
 from repsnet.models.repsnet.kv_cache import PreallocatedLayer
 from repsnet.models.repsnet.memory import Memory
@@ -24,10 +27,15 @@ def generate(
     memory: Memory,
     settings: DecodingConfig,
     streamers: Mapping[int, Streamer] | None = None,
+    dtype: torch.dtype = torch.float32,
 ) -> list[Hypothesis]:
-    """One text for each row of `memory`."""
-    cache = BeamCache(decoder, memory, settings.beams, min(settings.max_tokens, decoder.longest))
-    return beam_search(cache, settings, streamers)
+    """One text for each row of `memory`. A half `dtype` is for a GPU's `with_fp16_linears`."""
+    device, most = memory.tokens.device, min(settings.max_tokens, decoder.longest)
+    half = dtype != torch.float32
+    if half:  # the key/value cache takes its dtype from these
+        memory = replace(memory, tokens=memory.tokens.to(dtype))
+    with computing_in(dtype, device) if half else nullcontext(), growing_attention(device):
+        return beam_search(BeamCache(decoder, memory, settings.beams, most), settings, streamers)
 
 
 class BeamCache:

@@ -11,13 +11,14 @@ from torch.nn.functional import normalize
 from repsnet.data.schema import Kind
 from repsnet.models.batch import Findings
 from repsnet.models.calibration import ClassifierLogits
-from repsnet.models.decoding import Hypothesis, Streamer
+from repsnet.models.decoding import Hypothesis, Streamer, decoding_bytes
 from repsnet.models.encoders.backbones import Backbone
 from repsnet.models.encoders.spec import Role
 from repsnet.models.encoders.text import TextEncoder, TextFeatures
 from repsnet.models.encoders.vision import VisionEncoder
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import Conditioning, Encoded, Model, TextGenerator
+from repsnet.models.precision import backbone_dtype
 from repsnet.models.repsnet.beam_cache import generate
 from repsnet.models.repsnet.classifier import Classifier
 from repsnet.models.repsnet.collator import RepsNetTargets, key_text
@@ -56,7 +57,9 @@ class Network(Model[Fused, RepsNetTargets]):
         super().__init__(settings, task, vision)
         self.specs = {role: backbone.spec for role, backbone in backbones.items()}
         channels, width = vision.channels, model.width
-        self.text = TextEncoder(backbones["text"], model.text) if "text" in backbones else None
+        self.text: TextEncoder | None = None
+        if "text" in backbones:
+            self.text = TextEncoder(backbones["text"], model.text, settings.train.precision)
         text_width = self.text.width if self.text else 0
 
         self.fusion: BilinearAttention | None = None
@@ -171,15 +174,28 @@ class Network(Model[Fused, RepsNetTargets]):
 
     def generator(self, decoding: DecodingConfig) -> TextGenerator[Fused]:
         assert self.decoder is not None
-        decoder = with_fp16_linears(self.decoder) if decoding.half_weights else self.decoder
+        decoder, dtype = self.decoder, torch.float32
+        if decoding.half_weights:
+            dtype = backbone_dtype(self.settings, self.device)
+            decoder = with_fp16_linears(decoder, dtype)
 
         def write(
             encoded: Fused, given: Sequence[Conditioning], streamers: Mapping[int, Streamer]
         ) -> list[Hypothesis]:
             findings, retrieved = [one.findings for one in given], [one.retrieved for one in given]
-            return generate(decoder, self.memory(encoded, findings, retrieved), decoding, streamers)
+            memory = self.memory(encoded, findings, retrieved)
+            return generate(decoder, memory, decoding, streamers, dtype)
 
         return write
+
+    def text_bytes(self, decoding: DecodingConfig, images: int, dtype: torch.dtype) -> int | None:
+        if self.decoder is None:
+            return None
+        prior, config = self.settings.model.prior, self.decoder.backbone.config
+        prompt = 1 + images * (1 + self.memory_builder.grid**2) + len(self.task.fields)
+        prompt += prior.neighbours * prior.tokens
+        dtype = dtype if decoding.half_weights else torch.float32
+        return decoding_bytes(config, prompt, len(self.decoder.vocabulary.tokens), decoding, dtype)
 
     def detokenise(self, tokens: Sequence[int]) -> str:
         assert self.decoder is not None

@@ -1,6 +1,7 @@
 """The base's language model, run on token trees: whole for training, stepwise for decoding."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -8,9 +9,11 @@ from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor, nn
 from transformers import Cache, DynamicCache
 
+from repsnet.devices import computing_in, inference_dtype
+from repsnet.models.decoding import decoding_bytes, growing_attention
 from repsnet.models.vlm.chat import Chat
 from repsnet.models.vlm.token_tree import Prompt, TokenTree
-from repsnet.settings.schema import VlmConfig
+from repsnet.settings.schema import DecodingConfig, VlmConfig
 
 # A tree's attention is computed densely, so a large one wastes more than its batching saves.
 _TREE_TOKENS = {"cpu": 640, "cuda": 8192}
@@ -18,8 +21,9 @@ _TREE_PROMPTS = 32
 
 
 class LanguageModel(nn.Module):
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, stock: Any, precision: str = "auto") -> None:
         super().__init__()
+        self._precision, self._held = precision, stock.dtype
         self.decoder, self.head = stock.get_decoder(), stock.get_output_embeddings()
         config = self.decoder.config
         self.longest: int = config.max_position_embeddings
@@ -79,6 +83,16 @@ class LanguageModel(nn.Module):
         ).last_hidden_state
         return hidden
 
+    def inferring(self, device: torch.device) -> AbstractContextManager[object]:
+        """Autocast for an fp32 base. One in bf16 computes in that, and may overflow in fp16."""
+        if self._held != torch.float32 or device.type != "cuda":
+            return nullcontext()
+        return computing_in(inference_dtype(device, self._precision), device)
+
+    def text_bytes(self, prompt: int, decoding: DecodingConfig, dtype: torch.dtype) -> int:
+        config, held = self.decoder.config, dtype if self._held == torch.float32 else self._held
+        return decoding_bytes(config, prompt, config.vocab_size, decoding, held)
+
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.head(hidden).float()
         return (logits / self._cap).tanh() * self._cap if self._cap else logits
@@ -96,7 +110,9 @@ class CachedTree:
     def logits(self, nodes: Sequence[int]) -> Tensor:
         """(nodes, vocabulary), for the token after each."""
         if len(self._hidden) < len(self.tree):
-            self._hidden += self._language([self.tree], self._images, self._cache)[0]
+            with self._language.inferring(self.device), growing_attention(self.device):
+                hidden = self._language([self.tree], self._images, self._cache)[0]
+            self._hidden += hidden
         return self._language.logits(torch.stack([self._hidden[node] for node in nodes]))
 
 

@@ -24,6 +24,7 @@ from repsnet.models.vlm.base import (
     BaseRevision,
     check_quantisation,
     copy_base,
+    empty_base,
     fetch_base,
     fetch_config,
     load_base,
@@ -101,6 +102,10 @@ class Vlm(Model[Encoded, VlmTargets]):
     def create(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
         _refuse_other_settings(settings)
         return cls(settings, task, fetch_base(settings.model.vlm, settings.backbones))
+
+    @classmethod
+    def without_weights(cls, settings: Settings, task: Task, cases: Iterable[Case]) -> Self:
+        return cls(settings, task, empty_base(settings.model.vlm, settings.backbones))
 
     @classmethod
     def image_encoder(cls, settings: Settings) -> VisionTower:
@@ -318,6 +323,12 @@ class Vlm(Model[Encoded, VlmTargets]):
             return texts
 
         return generate
+
+    def text_bytes(self, decoding: DecodingConfig, images: int, dtype: torch.dtype) -> int:
+        text, prior = self.settings.text, self.settings.model.prior
+        prompt = len(self.chat.prefix(images).tokens) + text.max_question_tokens
+        prompt += text.max_answer_tokens + prior.neighbours * prior.tokens  # the context and plan
+        return self.language.text_bytes(prompt, decoding, dtype)
 
     def detokenise(self, tokens: Sequence[int]) -> str:
         return self.chat.detokenise(tokens)

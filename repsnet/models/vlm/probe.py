@@ -31,8 +31,8 @@ def take_apart(base: Base, settings: Settings) -> tuple[Chat, VisionTower, Langu
     try:
         chat = Chat(base, size)
         vision = VisionTower(base, chat, size, settings.model.vlm.weights)
-        language = LanguageModel(base.model).requires_grad_(False)
-        if (config.model_type, config.get_text_config().model_type) not in TESTED:
+        language = LanguageModel(base.model, settings.train.precision).requires_grad_(False)
+        if base.folder and (config.model_type, config.get_text_config().model_type) not in TESTED:
             tolerance = 1e-3 if base.model.dtype == torch.float32 else 5e-2
             if not probe_error(base, chat, vision, language, size) < tolerance:
                 raise ValueError("its logits differ when its image tokens come from a cache")

@@ -56,9 +56,9 @@ class VisionTower(nn.Module):
                     setattr(parent, name, None)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Computed and rounded as the cache holds them, so cached and fresh features agree."""
+        """Rounded as the cache holds them, so cached and fresh features agree."""
         images = [Image.fromarray(one.permute(1, 2, 0).cpu().numpy()) for one in pixels]
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with torch.no_grad():
             regions = torch.stack([self.tokens(image) for image in images]).float()
         tokens = torch.cat([regions.amax(dim=1, keepdim=True), regions], dim=1)
         limit = torch.finfo(torch.float16).max
