@@ -1,6 +1,6 @@
 """The worklist's errors that a caller tells apart. None holds patient text."""
 
-from repsnet.errors import RepsNetError
+from repsnet.errors import RepsNetError, StorageUnavailableError
 
 
 class NotFoundError(RepsNetError):
@@ -11,5 +11,5 @@ class ConflictError(RepsNetError):
     """The study is not as the caller last saw it. Nothing was changed."""
 
 
-class DatabaseUnavailableError(RepsNetError):
+class DatabaseUnavailableError(StorageUnavailableError):
     """The database did not answer. The same call may be made again."""

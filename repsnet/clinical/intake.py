@@ -1,20 +1,19 @@
 """How studies reach the list, found in the PACS or posted, and get their drafts."""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select
 
-from repsnet.clinical import claims
+from repsnet.clinical import claims, watching
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.claims import Claim
 from repsnet.clinical.database import Database
 from repsnet.clinical.errors import ConflictError
 from repsnet.clinical.rows import change, identity_columns, study_row
-from repsnet.clinical.schemas import Draft, Images, Sighting, User
+from repsnet.clinical.schemas import Draft, Images, Sighting, User, marker_of
 from repsnet.clinical.tables import drafts, files, passed_over, pictures, scores, studies
 from repsnet.data.patients import same_patient
 from repsnet.errors import RepsNetError
@@ -24,24 +23,16 @@ from repsnet.exports.statuses import is_positive
 from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
 from repsnet.inference.replies import UNFAMILIAR
 
-QUIET = 20.0  # seconds without a new image, after which a study of the PACS counts as complete
-
 _UID = "StudyInstanceUID"
 _UNREAD = ("arriving", "drafted", "undrafted")
-
-
-def marker_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Intake:
     def __init__(self, database: Database, audit: AuditTrail) -> None:
         self._database, self._audit = database, audit
 
-    def sighted(
-        self, seen: Sequence[Sighting], quiet: float = QUIET, *, recent: bool = True
-    ) -> None:
-        """List the new studies, and draft the changed ones again once they have been quiet.
+    def sighted(self, seen: Sequence[Sighting], quiet: float, *, recent: bool = True) -> None:
+        """List the new studies, and draft the changed ones again after `quiet` unchanged seconds.
 
         Unless they are `recent`, studies that are older than the worklist stay out.
         """
@@ -55,7 +46,7 @@ class Intake:
             markers = {row.uid: row.marker for row in connection.execute(known)}
             left_out = set(connection.scalars(passed))
         for uid, one in by_uid.items():
-            marker = marker_of(one.instances, one.tags)
+            marker = one.marker
             if markers.get(uid) == marker or (uid not in markers and digests[uid] in left_out):
                 continue
             columns = identity_columns(one.tags, one.modalities)
@@ -67,6 +58,7 @@ class Intake:
                 elif connection.scalar(select(passed_over.c.erased).where(*erased)):  # just now
                     connection.execute(delete(studies).where(studies.c.id == study.id))
                 else:
+                    columns = identity_columns(study.tags | one.tags, one.modalities)
                     self._schedule(connection, study, quiet, **columns, marker=marker)
 
     def pass_over(self, uids: Sequence[str]) -> None:
@@ -138,11 +130,11 @@ class Intake:
         values = {"note": note} if claim.row.state == "arriving" else {}
         claims.release(self._database, claim, wait, attempts=claim.row.attempts - 1, **values)
 
-    def finish(self, claim: Claim, draft: Draft) -> None:
-        """Store a draft, unless the study has changed or gone since it was claimed."""
+    def finish(self, claim: Claim, draft: Draft | None) -> None:
+        """Store a draft, or keep the old one, unless the study has changed since its claim."""
         with self._database.writing() as connection:
             done = claim.update(due=None, claim=None, attempts=0).returning(studies)
-            if not (study := connection.execute(done).first()):
+            if not (study := connection.execute(done).first()) or not draft:
                 return
             changed = stored_images(connection, study.id).marker != draft.images.marker
             for table in (drafts, pictures, scores):
@@ -171,15 +163,19 @@ class Intake:
             connection.execute(own, ranks)
         flags = sorted(filter(is_positive, found.values()), key=lambda it: -(it.probability or 0))
         unread = "drafted" if report else "undrafted"
+        unfamiliar = bool(report and any(UNFAMILIAR in it for it in report.warnings))
+        if report and study.state in ("arriving", "undrafted"):  # its first draft
+            tally = watching.draft_tally(unfamiliar=unfamiliar)
+            watching.add(self._database, connection, report.model, tally)
         change(
             connection,
             study,
-            **identity_columns(draft.tags | study.tags, study.modalities.split()),
+            **identity_columns(study.tags | draft.tags, study.modalities.split()),
             state=unread if study.state in _UNREAD else study.state,
             revision=revision,
             note=plain(draft.note),
             drafted=self._database.now(),
-            unfamiliar=bool(report and any(UNFAMILIAR in it for it in report.warnings)),
+            unfamiliar=unfamiliar,
             flags=[it.model_dump(include={"name", "probability"}) for it in flags],
         )
 

@@ -1,5 +1,7 @@
 """What the worklist takes and gives."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
@@ -30,6 +32,10 @@ Action = Literal[
     "signed in",
     "signed out",
 ]
+
+
+def marker_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class User(BaseModel):
@@ -150,6 +156,10 @@ class Sighting:
     modalities: tuple[str, ...] = ()
     instances: int = 0
 
+    @property
+    def marker(self) -> str:
+        return marker_of(self.instances, self.tags)
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -159,7 +169,7 @@ class Draft:
     pictures: list[bytes] = field(default_factory=list)  # PNG
     report: StudyReport | None = None
     note: str = ""
-    tags: dict[str, str] = field(default_factory=dict)  # for those that the list lacks
+    tags: dict[str, str] = field(default_factory=dict)  # those that a PACS's list lacks
 
 
 @dataclass(frozen=True)

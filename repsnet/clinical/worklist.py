@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select
 
-from repsnet.clinical import erasure, listing, tables
+from repsnet.clinical import erasure, listing, tables, watching
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.database import Database
 from repsnet.clinical.errors import ConflictError
@@ -18,6 +18,7 @@ from repsnet.clinical.schemas import (
     Destination,
     Entry,
     Erased,
+    Images,
     Opened,
     Page,
     Query,
@@ -123,6 +124,10 @@ class Worklist:
                 deliveries=self.outbox.of_study(connection, study.id),
             )
 
+    def images(self, study_id: int) -> Images:
+        with self.database.reading() as connection:
+            return stored_images(connection, study_row(connection, study_id).id)
+
     def pictures(self, study_id: int, revision: int) -> list[bytes]:
         """As PNG, in the model's order."""
         own = select(tables.pictures.c.png).where(tables.pictures.c.study_id == study_id)
@@ -181,6 +186,7 @@ class Worklist:
         """Sign the report as the reader has it, and queue it. `task` is the served model's."""
         check_length(report, context or "")
         content, work = final_content(report, task), without_evidence(report)
+        tally = watching.report_tally(content, task)
         with self.database.writing() as connection:
             study = _for_reader(connection, study_id, user)
             if study.state == "signed":
@@ -189,6 +195,8 @@ class Worklist:
                 raise ConflictError(_SIGNED)
             _check_version(study, version)
             _check_images(study, revision)
+            if not revision:
+                raise ConflictError("This study's images are still arriving. Wait for them.")
             signed = SignedReport(
                 signature=self._signature(user),
                 series=new_uid(),
@@ -211,6 +219,8 @@ class Worklist:
             values = {"state": "signed", "closed": signed.signature.at, "context": signed.context}
             _advance(connection, study, user, seen=revision, **values)
             self.audit.record(connection, user, "signed", study)
+            tally += watching.wait_tally(signed.signature.at - study.arrived)
+            watching.add(self.database, connection, signed.model, tally)
         return version + 1
 
     def amend(self, study_id: int, user: User, text: str, *, version: int, revision: int) -> int:
@@ -289,10 +299,7 @@ class Worklist:
 def _for_reader(connection: Connection, study_id: int, user: User) -> Row[Any]:
     if READER not in user.roles:
         raise RepsNetError("Only a reader may change or sign a report. Sign in as one.")
-    study = study_row(connection, study_id, lock=True)
-    if not study.revision:
-        raise ConflictError("This study's images are still arriving. Open it again in a moment.")
-    return study
+    return study_row(connection, study_id, lock=True)
 
 
 def _work(connection: Connection, study: Row[Any]) -> str | None:

@@ -1,1 +1,1 @@
-"""A reviewed report as text, JSON, FHIR, DICOM or training rows."""
+"""A report as text, JSON, FHIR, DICOM, HL7 or training rows."""

@@ -47,7 +47,7 @@ class ExportLine:
 
     @property
     def heading(self) -> str:
-        return self.title if self.title.endswith(("?", ":", ".")) else f"{self.title}:"
+        return heading_of(self.title)
 
     @property
     def marked(self) -> str:
@@ -104,6 +104,10 @@ def content_of(report: ReviewedReport, serving: str, context: str) -> ExportCont
         warnings.append(f"The service now runs another model, {serving}.")
     template = one_line(report.template)
     return ExportContent(model, template, plain(context), lines, tuple(dict.fromkeys(warnings)))
+
+
+def heading_of(title: str) -> str:
+    return title if title.endswith(("?", ":", ".")) else f"{title}:"
 
 
 def one_line(text: str) -> str:

@@ -2,41 +2,90 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from html import escape
 
+from repsnet.exports import codes
 from repsnet.exports.content import ExportContent, ExportLine
+from repsnet.exports.signed import SignedReport
 from repsnet.exports.study_identity import StudyIdentity
-from repsnet.exports.text import HEADING, as_text, stamp
+from repsnet.exports.text import as_final_text, as_text, stamp
+from repsnet.findings.vocabulary import Code
 
 _Element = dict[str, object]
+_Tag = Callable[[str], str]  # the study's value of a DICOM keyword
 
 _HL7 = "http://terminology.hl7.org/CodeSystem"
+_SYSTEMS = {  # by DICOM's designator
+    "SCT": "http://snomed.info/sct",
+    "LN": "http://loinc.org",
+    "DCM": "http://dicom.nema.org/resources/ontology/DCM",
+    "RADLEX": "http://radlex.org",
+}
+_IMAGING = {
+    "coding": [{"system": f"{_HL7}/observation-category", "code": "imaging", "display": "Imaging"}]
+}
 
 
 def as_fhir(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
     text = as_text(content, study, now)
     devices = {model: f"model-{i}" for i, model in enumerate(content.models, start=1)}
-    subject = _subject(study)
+    subject = _subject(study.tag)
     observations = [
         _observation(f"section-{i}", line, devices[line.model]) | subject
         for i, line in enumerate(content.lines, start=1)
     ]
     used = {line.model for line in content.lines}  # whatever is contained must be referred to
+    named = [_device(name, model) for model, name in devices.items() if model in used]
+    own = {"status": "preliminary", "issued": stamp(now)}
+    return _report(own, text, study.tag, observations, named)
+
+
+def as_final_fhir(report: SignedReport) -> str:
+    def tag(keyword: str) -> str:
+        return report.tags.get(keyword, "")
+
+    signature = report.signatures[-1]
+    findings = [] if report.addenda else report.findings  # an addendum may have overruled them
+    observations = [
+        {
+            "resourceType": "Observation",
+            "id": f"finding-{i}",
+            "status": "final",
+            "category": [_IMAGING],
+            "code": _coded(finding.code, finding.title),
+            "valueCodeableConcept": _coded(codes.PRESENCE[finding.status], finding.status),
+            **_subject(tag),
+        }
+        for i, finding in enumerate(findings, start=1)
+    ]
+    own = {
+        "identifier": [{"system": "urn:dicom:uid", "value": f"urn:oid:{report.signature.uid}"}],
+        "status": report.status,
+        "issued": stamp(signature.at),
+        "resultsInterpreter": [{"type": "Practitioner", "display": signature.signer}],
+    }
+    return _report(own, as_final_text(report), tag, observations, [])
+
+
+def _report(
+    own: Mapping[str, object],
+    text: str,
+    tag: _Tag,
+    observations: list[_Element],
+    devices: list[_Element],
+) -> str:
     markup = f'<div xmlns="http://www.w3.org/1999/xhtml"><pre>{escape(text)}</pre></div>'
     report = {
         "resourceType": "DiagnosticReport",
         "text": {"status": "generated", "div": markup},
-        "contained": [
-            *(_device(name, model) for model, name in devices.items() if model in used),
-            *observations,
-        ],
-        "status": "preliminary",
+        "contained": [*devices, *observations],
+        **own,
         "category": [_concept(f"{_HL7}/v2-0074", "RAD", "Radiology")],
-        "code": _concept("http://loinc.org", "18748-4", "Diagnostic imaging study"),
-        **subject,
-        **_study(study),
-        "issued": stamp(now),
+        "code": _concept(_SYSTEMS["LN"], "18748-4", "Diagnostic imaging study"),
+        **_subject(tag),
+        **_study(tag),
         "result": [{"reference": f"#{observation['id']}"} for observation in observations],
         # Many viewers show only this, so the notice and the warnings stand in it too.
         "conclusion": text.strip(),
@@ -44,11 +93,18 @@ def as_fhir(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
             {
                 "contentType": "text/plain; charset=utf-8",
                 "data": b64encode(text.encode()).decode(),
-                "title": HEADING.capitalize(),
+                "title": text.partition("\n")[0].capitalize(),
             }
         ],
     }
-    return json.dumps(report, ensure_ascii=False, indent=2) + "\n"
+    filled = {name: value for name, value in report.items() if value}  # FHIR has no empty lists
+    return json.dumps(filled, ensure_ascii=False, indent=2) + "\n"
+
+
+def _coded(code: Code | None, text: str) -> _Element:
+    if code and code.system in _SYSTEMS:
+        return _concept(_SYSTEMS[code.system], code.value, code.meaning) | {"text": text}
+    return {"text": text}
 
 
 def _concept(system: str, code: str, display: str) -> _Element:
@@ -69,7 +125,7 @@ def _observation(name: str, line: ExportLine, device: str) -> _Element:
         "resourceType": "Observation",
         "id": name,
         "status": "cancelled" if line.status == "removed" else "preliminary",
-        "category": [_concept(f"{_HL7}/observation-category", "imaging", "Imaging")],
+        "category": [_IMAGING],
         "code": {"text": line.question},
         "device": {"reference": f"#{device}"},
     }
@@ -88,20 +144,20 @@ def _observation(name: str, line: ExportLine, device: str) -> _Element:
     return observation
 
 
-def _subject(study: StudyIdentity) -> _Element:
+def _subject(tag: _Tag) -> _Element:
     """By identifier: only the receiver knows its own Patient resources."""
-    identifier: _Element = {"value": study.tag("PatientID")}
-    if issuer := study.tag("IssuerOfPatientID"):
+    identifier: _Element = {"value": tag("PatientID")}
+    if issuer := tag("IssuerOfPatientID"):
         identifier["assigner"] = {"display": issuer}
     return {"subject": {"type": "Patient", "identifier": identifier}} if identifier["value"] else {}
 
 
-def _study(study: StudyIdentity) -> _Element:
+def _study(tag: _Tag) -> _Element:
     links: _Element = {}
-    if uid := study.tag("StudyInstanceUID"):
+    if uid := tag("StudyInstanceUID"):
         identifier = {"system": "urn:dicom:uid", "value": f"urn:oid:{uid}"}
         links["imagingStudy"] = [{"type": "ImagingStudy", "identifier": identifier}]
-    if accession := study.tag("AccessionNumber"):
+    if accession := tag("AccessionNumber"):
         kind = _concept(f"{_HL7}/v2-0203", "ACSN", "Accession ID")
         order = {"type": "ServiceRequest", "identifier": {"type": kind, "value": accession}}
         links["basedOn"] = [order]

@@ -9,15 +9,18 @@ from typing import Literal
 
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import check_length, content_of
-from repsnet.exports.fhir import as_fhir
+from repsnet.exports.fhir import as_fhir, as_final_fhir
+from repsnet.exports.oru import as_oru
 from repsnet.exports.reviewed import ReviewedReport
 from repsnet.exports.revision import current_warnings
+from repsnet.exports.signed import SignedReport
 from repsnet.exports.study_identity import File, origin_of, study_digest
-from repsnet.exports.text import as_json, as_text
+from repsnet.exports.text import as_final_json, as_final_text, as_json, as_text
 from repsnet.imaging.decode import decode_study
 from repsnet.models.task import Task
 
 Format = Literal["text", "json", "fhir", "sr", "rows"]
+SignedFormat = Literal["text", "json", "fhir", "sr", "hl7"]
 
 FILE_TYPES: dict[Format, tuple[str, str]] = {
     "text": (".txt", "text/plain; charset=utf-8"),
@@ -68,5 +71,22 @@ def export(
     else:
         write = {"text": as_text, "json": as_json, "fhir": as_fhir}[form]
         data = write(content, study, now).encode()
+    suffix, media_type = FILE_TYPES[form]
+    return Export(stem + suffix, media_type, data)
+
+
+def export_signed(report: SignedReport, form: SignedFormat) -> Export:
+    """A signed report with its addenda, as a file that says that it is final."""
+    signature = report.signatures[-1]
+    stem = f"report-{signature.at:%Y%m%d-%H%M%S}-{signature.control_id[:6].lower()}"
+    if form == "hl7":
+        return Export(f"{stem}.hl7", "x-application/hl7-v2+er7", as_oru(report))
+    if form == "sr":
+        from repsnet.exports.sr import as_verified_sr  # highdicom is slow to import
+
+        data = as_verified_sr(report)
+    else:
+        write = {"text": as_final_text, "json": as_final_json, "fhir": as_final_fhir}[form]
+        data = write(report).encode()
     suffix, media_type = FILE_TYPES[form]
     return Export(stem + suffix, media_type, data)

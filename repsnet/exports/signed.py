@@ -11,12 +11,14 @@ from pydantic import BaseModel
 
 from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
-from repsnet.exports.content import ExportLine, content_of
+from repsnet.exports import codes
+from repsnet.exports.content import ExportLine, content_of, heading_of
 from repsnet.exports.reviewed import ReviewedReport, plain
 from repsnet.exports.statuses import is_positive
 from repsnet.findings.vocabulary import Code
 from repsnet.inference.replies import FindingStatus
 from repsnet.models.task import Task
+from repsnet.text.headings import section_name
 
 NO_MODEL = "none"  # the `model` of a report that was written without a draft
 
@@ -85,9 +87,32 @@ class SignedReport(BaseModel):
         return [self.signature, *(addendum.signature for addendum in self.addenda)]
 
     @property
+    def status(self) -> Literal["final", "appended"]:
+        return "appended" if self.addenda else "final"
+
+    @property
     def text(self) -> str:
         """Its open sections, without titles or addenda."""
         return "\n\n".join(it.text for it in self.sections if it.kind == "open")
+
+    @property
+    def passages(self) -> list[tuple[Code, str]]:
+        """Its open sections under coded headings. Those that share a heading have their titles."""
+        texts = [it for it in self.sections if it.kind == "open"]
+        impressions = [it for it in texts if section_name(it.title) == "impression"]
+        others = [it for it in texts if it not in impressions]
+        return [
+            (heading, f"{heading_of(it.title)} {it.text}" if group[1:] else it.text)
+            for heading, group in ((codes.FINDINGS, others), (codes.IMPRESSIONS, impressions))
+            for it in group
+        ]
+
+    @property
+    def answers(self) -> list[str]:
+        """A line for each closed section and each finding."""
+        closed = [(it.title, it.text) for it in self.sections if it.kind == "closed"]
+        closed += [(it.title, it.status) for it in self.findings]
+        return [f"{heading_of(title)} {answer}" for title, answer in closed]
 
 
 @dataclass(frozen=True)

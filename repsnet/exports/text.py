@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from repsnet.exports.content import ExportContent, ExportLine
+from repsnet.exports.content import ExportContent, ExportLine, heading_of
+from repsnet.exports.signed import Signature, SignedReport
 from repsnet.exports.statuses import is_positive
 from repsnet.exports.study_identity import LABELS, StudyIdentity
 
-HEADING = "PRELIMINARY REPORT"
+HEADING, FINAL_HEADING = "PRELIMINARY REPORT", "FINAL REPORT"
 
 _JSON_VERSION = 2
 _SHORT_DIGEST = 12
@@ -35,6 +36,33 @@ def as_text(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
             f"Exported {stamp(now)}",
         ]
     )
+    return _joined(blocks)
+
+
+def as_final_text(report: SignedReport) -> str:
+    def signed(signature: Signature) -> str:
+        signer = ", ".join(filter(None, (signature.signer, signature.organisation)))
+        return f"Signed by {signer}, {stamp(signature.at)}"
+
+    blocks = [
+        [FINAL_HEADING],
+        [f"{label}: {report.tags[key]}" for key, label in LABELS.items() if key in report.tags],
+        [f"Context: {report.context}"] if report.context else [],
+        *([heading_of(it.title), it.text] for it in report.sections if it.kind == "open"),
+        report.answers,
+        [f"Drafted by repsnet model {report.model}"] * bool(report.model)
+        + [signed(report.signature)],
+        *(["Addendum:", it.text, signed(it.signature)] for it in report.addenda),
+    ]
+    return _joined(blocks)
+
+
+def as_final_json(report: SignedReport) -> str:
+    head = {"format": "repsnet-signed-report", "status": report.status}
+    return json.dumps(head | report.model_dump(mode="json"), ensure_ascii=False, indent=2) + "\n"
+
+
+def _joined(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
