@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 # The public types. Each is imported on first use, so that `import repsnet` and `repsnet --help`
 # load neither PyTorch nor pydantic. Type checkers read the first list, and Python the second.
 if TYPE_CHECKING:
+    from repsnet.comparison.promotion import Promotion as Promotion
     from repsnet.comparison.results import Comparison as Comparison
     from repsnet.data.schema import Kind as Kind
     from repsnet.data.summary import DatasetSummary as DatasetSummary
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from repsnet.orchestration.doctor import Diagnosis as Diagnosis
     from repsnet.retrieval.io import IndexSummary as IndexSummary
     from repsnet.serving.server import Server as Server
+    from repsnet.serving.worklist.config import WorklistConfig as WorklistConfig
     from repsnet.settings.load import Overrides as Overrides
     from repsnet.settings.load import Preset as Preset
     from repsnet.settings.schema import Settings as Settings
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from repsnet.training.run import TrainResult as TrainResult
     from repsnet.workflows.demo import Demo as Demo
     from repsnet.workflows.pipeline import Pipeline as Pipeline
+    from repsnet.workflows.promote import Rollback as Rollback
 else:
     _MODULES = {
         "Comparison": "comparison.results",
@@ -72,8 +75,11 @@ else:
         "Demo": "workflows.demo",
         "Diagnosis": "orchestration.doctor",
         "Pipeline": "workflows.pipeline",
+        "Promotion": "comparison.promotion",
+        "Rollback": "workflows.promote",
         "IndexSummary": "retrieval.io",
         "Server": "serving.server",
+        "WorklistConfig": "serving.worklist.config",
         "Overrides": "settings.load",
         "Preset": "settings.load",
         "Settings": "settings.schema",

@@ -4,7 +4,7 @@ from repsnet.api.cluster import backbones, doctor
 from repsnet.api.data import ingest, inspect, score
 from repsnet.api.findings import label_findings, suggest_findings
 from repsnet.api.models import evaluate, import_model, load, predict, train
-from repsnet.api.pipelines import demo, pipeline
+from repsnet.api.pipelines import demo, pipeline, promote, rollback
 from repsnet.api.serving import index, serve
 from repsnet.api.sweeps import compare, dashboard, sweep
 
@@ -23,6 +23,8 @@ __all__ = [
     "load",
     "pipeline",
     "predict",
+    "promote",
+    "rollback",
     "score",
     "serve",
     "suggest_findings",

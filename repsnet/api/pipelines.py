@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from repsnet.api.arguments import Uri, fspath
+from repsnet.api.arguments import Uri, existing_model, fspath
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
+    from repsnet.comparison.promotion import Promotion
     from repsnet.settings.load import Overrides, Preset
     from repsnet.workflows.demo import Demo
     from repsnet.workflows.pipeline import Pipeline
+    from repsnet.workflows.promote import Rollback
 
 
 def pipeline(
@@ -22,14 +24,24 @@ def pipeline(
     *,
     resplit: bool = False,
     skip_bad: bool = False,
+    id_key: Uri | None = None,
     split: str = "test",
+    worklist: Uri | None = None,
+    pacs: str | None = None,
+    promote_to: Uri | None = None,
     local: bool = False,
     overwrite: bool = False,
     address: str | None = None,
 ) -> Pipeline:
-    """Ingest, train, index and evaluate, skipping what is finished. `source` may be a dataset."""
+    """Ingest, train, index and evaluate, skipping what is finished. `source` may be a dataset.
+
+    It can first add a `worklist`'s signed reports to the dataset, and end by promoting the model.
+    A candidate that is refused is no error: see the result's `promotion`.
+    """
     if local and address:
         raise RepsNetError("--local trains without Ray, and --address names one. Give only one.")
+    if pacs and worklist is None:
+        raise RepsNetError("--pacs has the images of a worklist's studies. Give --worklist too.")
     from repsnet.data.options import IngestOptions
     from repsnet.workflows.pipeline import run_pipeline
 
@@ -38,12 +50,50 @@ def pipeline(
         os.fspath(source),
         os.fspath(output),
         overrides,
-        options=IngestOptions(resplit=resplit, skip_bad=skip_bad),
+        options=IngestOptions(resplit=resplit, skip_bad=skip_bad, id_key=fspath(id_key)),
         split=split,
+        worklist=fspath(worklist),
+        pacs=pacs,
+        promote_to=fspath(promote_to),
         local=local,
         overwrite=overwrite,
         address=address,
     )
+
+
+def promote(
+    candidate: Uri,
+    current: Uri,
+    dataset: Uri,
+    *,
+    to: Uri | None = None,
+    split: str = "validation",
+    dry_run: bool = False,
+    address: str | None = None,
+) -> Promotion:
+    """Say whether a candidate may replace the current model, and if so put it in service at `to`.
+
+    `to` is `current` by default, if that is a registry. A refusal is no error: see `promoted`.
+    """
+    uri = existing_model(candidate)
+    from repsnet.workflows import promote as job
+
+    return job.promote(
+        uri,
+        os.fspath(current),
+        os.fspath(dataset),
+        to=fspath(to),
+        split=split,
+        dry_run=dry_run,
+        address=address,
+    )
+
+
+def rollback(registry: Uri, version: int | None = None) -> Rollback:
+    """Put a registry's earlier model in service again, or any of its versions."""
+    from repsnet.workflows import promote as job
+
+    return job.rollback(os.fspath(registry), version)
 
 
 def demo(

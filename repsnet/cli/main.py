@@ -24,6 +24,7 @@ for command in (  # in the order that --help lists them
     *(pipelines.demo, models.train, models.import_model, models.evaluate, models.predict),
     *(serving.index, serving.serve),
     *(sweeps.sweep, sweeps.dashboard, sweeps.compare),
+    *(pipelines.promote, pipelines.rollback),
     *(pipelines.pipeline, cluster.backbones, cluster.doctor),
 ):
     app.command("import" if command is models.import_model else None)(command)  # a keyword

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from repsnet import api
 from repsnet.cli import options, output
@@ -17,7 +17,19 @@ def pipeline(
     ] = None,
     resplit: Annotated[bool, Option("--resplit", help="As for ingest.")] = False,
     skip_bad: Annotated[bool, Option("--skip-bad", help="As for ingest.")] = False,
+    id_key: Annotated[str | None, Option(metavar="FILE", help="As for ingest.")] = None,
     split: Annotated[str, Option(metavar="NAME", help="The split to score.")] = "test",
+    worklist: Annotated[
+        str | None,
+        Option(metavar="DATABASE", help="First add its signed reports to the dataset."),
+    ] = None,
+    pacs: Annotated[
+        str | None, Option(metavar="URL", help="The PACS that has the worklist's images.")
+    ] = None,
+    promote_to: Annotated[
+        str | None,
+        Option(metavar="URI", help="End by promoting to this registry. A refusal is no error."),
+    ] = None,
     local: Annotated[bool, Option("--local", help="Train in this process, without Ray.")] = False,
     address: options.Address = None,
     overwrite: Annotated[
@@ -25,7 +37,11 @@ def pipeline(
     ] = False,
     json: options.Json = False,
 ) -> None:
-    """Ingest, train, index and evaluate; run again, it skips what is done."""
+    """Ingest, train, index and evaluate; run again, it skips what is done.
+
+    With --worklist or --promote-to, each change of data or settings gets a new run, in
+    OUTPUT/rounds, so that the same command can run on a schedule.
+    """
     output.run(
         lambda: api.pipeline(
             preset,
@@ -34,13 +50,58 @@ def pipeline(
             overrides or (),
             resplit=resplit,
             skip_bad=skip_bad,
+            id_key=id_key,
             split=split,
+            worklist=worklist,
+            pacs=pacs,
+            promote_to=promote_to,
             local=local,
             overwrite=overwrite,
             address=address,
         ),
         json,
     )
+
+
+def promote(
+    candidate: Annotated[str, Argument(metavar="CANDIDATE", help="The new model, or its run.")],
+    current: Annotated[
+        str, Argument(metavar="CURRENT", help="The model to replace, its run or its registry.")
+    ],
+    dataset: options.Dataset,
+    to: Annotated[
+        str | None,
+        Option(metavar="URI", help="The folder to switch; CURRENT, if that is a registry."),
+    ] = None,
+    split: Annotated[str, Option(metavar="NAME", help="The split that decides.")] = "validation",
+    dry_run: Annotated[bool, Option("--dry-run", help="Decide, and switch nothing.")] = False,
+    address: options.Spread = None,
+    json: options.Json = False,
+) -> None:
+    """Switch to a candidate, unless it is worse than the current model.
+
+    It must beat its controls, answer the same questions and be no worse on findings, on patients
+    that neither model was trained on. If it does not, the exit status is 2.
+    """
+    result = output.run(
+        lambda: api.promote(
+            candidate, current, dataset, to=to, split=split, dry_run=dry_run, address=address
+        ),
+        json,
+    )
+    if not result.promoted:
+        raise Exit(2)
+
+
+def rollback(
+    registry: Annotated[str, Argument(metavar="REGISTRY", help="A folder that promote switched.")],
+    version: Annotated[
+        int | None, Option(metavar="N", help="Default: the one that the present one replaced.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Put an earlier model in service again."""
+    output.run(lambda: api.rollback(registry, version), json)
 
 
 def demo(

@@ -11,6 +11,7 @@ from rich.text import Text
 from repsnet.cli.reply_views import reply_lines, report_lines
 from repsnet.cli.sweep_views import comparison_lines, sweep_lines
 from repsnet.cli.wrapping import warning_lines, wrapped
+from repsnet.comparison.promotion import Promotion
 from repsnet.comparison.results import Comparison
 from repsnet.data.summary import DatasetSummary
 from repsnet.evaluation.results import Evaluation, Scores, Subgroup
@@ -62,7 +63,9 @@ def view(result: BaseModel) -> Iterator[str]:
         case Demo():
             return _demo(result)
         case Pipeline():
-            return iter([*_evaluation(result.evaluation), f"Model: {result.model}"])
+            return _pipeline(result)
+        case Promotion():
+            return _promotion(result)
         case Comparison():
             return comparison_lines(result)
         case SweepResult():
@@ -171,6 +174,40 @@ def _groups(evaluation: Evaluation) -> Iterator[str]:
                 yield from _table([column, "examples", name, "95% interval", *controls], rows)
     if evaluation.groups:
         yield ""
+
+
+def _pipeline(pipeline: Pipeline) -> Iterator[str]:
+    yield from _evaluation(pipeline.evaluation)
+    yield f"Model: {pipeline.model}"
+    if pipeline.promotion:
+        yield ""
+        yield from _promotion(pipeline.promotion)
+
+
+def _promotion(result: Promotion) -> Iterator[str]:
+    if result.version:
+        yield f"Promoted: model {result.candidate} is in service at {result.registry}."
+        yield f"For a Serve config, it is {result.version}"
+    elif result.promoted:
+        yield f"Model {result.candidate} may be promoted. Nothing was switched."
+    else:
+        yield f"Not promoted: model {result.candidate} is refused."
+    yield from (wrapped("  - ", reason) for reason in result.reasons)
+    if result.patients:
+        known = f"; {result.left_out:,} that a model knows were left out" * bool(result.left_out)
+        yield f"On {result.patients:,} patients or studies of the {result.split} split{known}:"
+    rows = [
+        [one.metric, f"{one.control} control", _number(one.ours), _number(one.theirs), one.outcome]
+        for one in result.control_tests
+    ]
+    for score in result.scores:
+        ends = score.difference.interval if score.difference else ()
+        shown = " to ".join(f"{end:+z.3f}" for end in ends) or "-"
+        both = map(_number, (score.candidate, score.current))
+        rows.append([score.metric, "current model", *both, shown])
+    if rows:
+        yield from _table(["", "against", "candidate", "theirs", "difference (95%)"], rows)
+    yield from warning_lines(result.warnings)
 
 
 def _demo(demo: Demo) -> Iterator[str]:

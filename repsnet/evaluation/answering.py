@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from repsnet.data.dataset import Dataset
-from repsnet.data.schema import Case, Example, Split
+from repsnet.data.schema import Case, Example
 from repsnet.evaluation.binary_metrics import (
     BinaryPrediction,
     binary_predictions,
@@ -42,12 +42,11 @@ def answer_locally(
 def answer_split(
     predictor: Predictor,
     dataset: Dataset,
-    split: Split,
+    cases: Sequence[Case],
     blind: BlindAnswers,
     ask: AnswerCases,
     labeller: Labeller | None,
 ) -> SplitOutputs:
-    cases = list(dataset.cases(split))  # text only: images are read as they are needed
     replies = list(ask(predictor, dataset, cases, "answering"))
     shuffled_cases, label = _with_shuffled_images(cases), "answering with shuffled images"
     shuffled = list(ask(predictor, dataset, shuffled_cases, label)) if shuffled_cases else []
@@ -107,7 +106,7 @@ def _findings_answered(value: str, reply: CaseAnswers, labeller: Labeller | None
     return sorted(filter(None, findings))
 
 
-def _with_shuffled_images(cases: list[Case]) -> list[Case]:
+def _with_shuffled_images(cases: Sequence[Case]) -> list[Case]:
     """The cases with other patients' images, and their own questions and context."""
     donors = derangement([case.study.owner for case in cases])
     if donors is None:

@@ -13,6 +13,7 @@ from repsnet.errors import RepsNetError
 from repsnet.inference.forgetting import UNTRACED
 from repsnet.inference.metadata import ModelMetadata, index_uri, open_model
 from repsnet.inference.publishing import ModelFiles, publish_pair
+from repsnet.inference.registry import other_versions
 from repsnet.progress import say, warn
 from repsnet.retrieval.collection import Collection, DedupIndex, IndexMetadata
 from repsnet.retrieval.entries import IndexEntry, Vectors, entries_of
@@ -99,8 +100,9 @@ def change_index(
             say("the index is up to date")
         clear_replaced(index_uri(uri))
         if removing:
-            for folder in (index_uri(uri), uri):
-                purge_older_generations(folder)
+            _purge(uri)
+            for version in filter(kind_of, other_versions(uri)):
+                _remove_from_version(version, after.metadata)
             warn(_WHAT_REMAINS)
         return IndexChange.model_validate(dict(summarise_index(index_uri(uri))) | counts)
 
@@ -151,6 +153,28 @@ def _remove(
     record = after.metadata.with_earlier_model(model.fingerprint).model_copy(update=blanked)
     publish_pair(model.uri, rest, replace(after, metadata=record), shards)
     model.remove_cached_copy()
+
+
+def _remove_from_version(uri: str, removals: IndexMetadata) -> None:
+    """A registry's versions share a secret. Any of them may be served, or rolled back to."""
+    if not kind_of(index_uri(uri)):
+        return
+    with lease(index_uri(uri)):
+        model, card = open_model(uri)
+        stored = StoredIndex(index_uri(uri)).for_model(model.fingerprint)
+        if (own := stored.metadata()).secret != removals.secret:  # its index was made anew
+            warn(f"{uri} does not share this model's removals. Run the same command on it.")
+        elif not removals.removed <= own.removed:
+            before = stored.collection()
+            removed = {"removed": before.metadata.removed | removals.removed}
+            after = before.filtered(before.metadata.model_copy(update=removed))
+            _remove(model, card, before, after, stored.shards)
+        _purge(uri)
+
+
+def _purge(model: str) -> None:
+    for folder in (index_uri(model), model):
+        purge_older_generations(folder)
 
 
 def _check(

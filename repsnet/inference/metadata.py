@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from repsnet.errors import RepsNetError
+from repsnet.inference.registry import RECORD, Registry
 from repsnet.inference.upgrades import upgraded_card
 from repsnet.models.families import family_of
 from repsnet.models.task import Task
@@ -71,7 +72,7 @@ class ModelMetadata(BaseModel):
 
 
 def open_model(uri: Uri) -> tuple[Artefact, ModelMetadata]:
-    """Open a model's folder, or the model inside a run's."""
+    """Open a model's folder, or the model that a run made or a registry has in service."""
     uri = model_uri(uri)
 
     def read() -> tuple[Artefact, ModelMetadata]:
@@ -106,6 +107,8 @@ def _mirror(model: str, settings: Settings) -> str | None:
 
 def model_uri(uri: Uri) -> str:
     uri = absolute(uri)
+    if exists(join(uri, RECORD)) and (promoted := Registry.at(uri).in_service):
+        return promoted
     if not exists(join(uri, RUN_STARTED)):
         return uri
     if kind_of(join(uri, "model")) is None:

@@ -19,6 +19,7 @@ from repsnet.inference.metadata import (
     open_model,
 )
 from repsnet.inference.ood import ReferenceStats
+from repsnet.inference.registry import check_no_registry
 from repsnet.progress import say, warn
 from repsnet.retrieval.collection import Collection, DedupIndex
 from repsnet.retrieval.entries import IndexEntry, Vectors, entries_of
@@ -80,6 +81,7 @@ def publish_pair(uri: str, model: ModelFiles, collection: Collection, shards: in
 
 def publish_without_index(uri: str, model: ModelFiles) -> None:
     """An earlier model's index goes with that model, unless `repsnet index` has changed it."""
+    check_no_registry(uri)
     with lease(index_uri(uri)):
         old = _index_in_use(uri)
         if old and (inherited_metadata(old).removed or _foreign_entries(uri, old)):
@@ -93,12 +95,24 @@ def publish_without_index(uri: str, model: ModelFiles) -> None:
             files.remove_tree(index_uri(uri))
 
 
-def replace_model(uri: str, model: ModelFiles, fresh: Collection, embed: EmbedTexts) -> None:
-    """What `repsnet index` added to the model that is there, or removed from it, stays so."""
+def replace_model(
+    uri: str,
+    model: ModelFiles,
+    fresh: Collection,
+    embed: EmbedTexts,
+    earlier: str | None = None,
+    shards: int = 1,
+) -> None:
+    """What `repsnet index` added to the model that is there, or removed from it, stays so.
+
+    `earlier` is the model that is replaced, if it lies elsewhere. `shards` is for a first index.
+    """
+    check_no_registry(uri)
+    earlier = earlier or uri
     with lease(index_uri(uri)):
-        whole, old = fresh, _index_in_use(uri)
+        whole, old = fresh, _index_in_use(earlier)
         if old:
-            added = _added(uri, old, fresh.entries, model.card.settings)
+            added = _added(earlier, old, fresh.entries, model.card.settings)
             whole = fresh.replacing(inherited_metadata(old), added)
             if added:
                 say(f"indexing the {len(added):,} answers that were added to the earlier model")
@@ -108,22 +122,23 @@ def replace_model(uri: str, model: ModelFiles, fresh: Collection, embed: EmbedTe
         kept = whole.filtered(whole.metadata)
         if barred := len(whole.entries) - len(kept.entries):
             warn(
-                f"{barred:,} answers of patients or studies removed from {uri} stay out of it. "
-                "They are still in the dataset, and the weights were trained on them."
+                f"{barred:,} answers of patients or studies removed from {earlier} stay out of "
+                "it. They are still in the dataset, and the weights were trained on them."
             )
         if barred or len(kept.traces) < len(whole.traces):
             model = model.without(whole, kept)
-        publish_pair(uri, model, kept, old.shards if old else 1)
+        publish_pair(uri, model, kept, old.shards if old else shards)
 
 
 def check_replaceable(uri: str, settings: Settings, dataset: Dataset) -> None:
     """Refuse before a training what `replace_model` would refuse after it."""
+    check_no_registry(uri)
     if old := _index_in_use(uri):
         inherited_metadata(old)
         _added(uri, old, entries_of(dataset.cases("train")), settings)
 
 
-def copy_model(source: str, target: str) -> None:
+def copy_model(source: str, target: str, earlier: str | None = None) -> None:
     """With its index. An earlier copy of the same model stays as it is."""
     model, card = open_model(source)
     old = _index_in_use(target) if kind_of(target) else None
@@ -135,9 +150,10 @@ def copy_model(source: str, target: str) -> None:
 
         return text_keys(load_model(model, card), entries)
 
-    fresh = StoredIndex(index_uri(model.uri)).for_model(model.fingerprint).collection()
+    stored = StoredIndex(index_uri(model.uri)).for_model(model.fingerprint)
+    fresh = stored.collection()
     fresh = replace(fresh, metadata=fresh.metadata.with_earlier_model(model.fingerprint))
-    replace_model(target, ModelFiles.of(model, card), fresh, embed)
+    replace_model(target, ModelFiles.of(model, card), fresh, embed, earlier, stored.shards)
 
 
 def _index_in_use(uri: str) -> StoredIndex | None:
