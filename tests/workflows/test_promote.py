@@ -156,7 +156,7 @@ def test_a_promotion_that_dies_changes_nothing(good, half_blind, bands, tmp_path
         raise KeyboardInterrupt
 
     served = shutil.copytree(half_blind.run, tmp_path / "served")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Registry, "record", die)
         repsnet.promote(good.run, served, bands, to=served)
     assert in_service(served) == half_blind.fingerprint
