@@ -18,7 +18,7 @@ from pydicom.datadict import tag_for_keyword
 from pydicom.uid import UID
 
 from repsnet.errors import RepsNetError, StorageUnavailableError
-from repsnet.imaging.dicom.parsing import DAMAGE
+from repsnet.imaging.dicom.parsing import DAMAGE, REPORT_CLASSES
 from repsnet.imaging.suppress_logs import suppress_logs
 
 USER, PASSWORD, TOKEN = "REPSNET_PACS_USER", "REPSNET_PACS_PASSWORD", "REPSNET_PACS_TOKEN"
@@ -47,8 +47,6 @@ _INSTANCE_FIELDS = {
     "sop_class": "SOPClassUID",
     "modality": "Modality",
 }
-_REPORT_CLASSES = "1.2.840.10008.5.1.4.1.1.88."
-_TEXT_REPORTS = {_REPORT_CLASSES + kind for kind in ("11", "22", "33", "34")}
 
 
 class PacsError(RepsNetError):
@@ -93,7 +91,7 @@ class PacsInstance:
     @property
     def is_report(self) -> bool:
         """Whether it is an SR of a class for reports, unlike dose and CAD results."""
-        return self.sop_class in _TEXT_REPORTS
+        return self.sop_class in REPORT_CLASSES
 
     @property
     def is_image(self) -> bool:

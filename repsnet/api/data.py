@@ -10,6 +10,8 @@ from repsnet.api.arguments import Uri, fspath, several
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
+    from datetime import date
+
     from repsnet.comparison.results import Comparison
     from repsnet.data.summary import DatasetSummary
     from repsnet.evaluation.results import Evaluation, Scores
@@ -34,6 +36,10 @@ def ingest(
     heading_names: Mapping[str, str] | None = None,
     max_images: int | None = None,
     reports: Uri | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    modalities: Sequence[str] = (),
+    pacs: str | None = None,
     tags: Sequence[str] = (),
     id_key: Uri | None = None,
     id_map: Uri | None = None,
@@ -53,18 +59,19 @@ def ingest(
     overwrite: bool = False,
     address: str | None = None,
 ) -> DatasetSummary:
-    """Turn tables or known collections into a dataset, or add them to one.
+    """Turn tables, collections, a PACS's studies or signed reports into a dataset, or add them.
 
     `heading_names` gives the section of further headings, as in `{"Befund": "findings"}`.
     """
     from pydantic import ValidationError
 
-    from repsnet.data.ingest import IngestOptions, source_uris
+    from repsnet.data.ingest import IngestOptions, Sources, sources_of
     from repsnet.orchestration import ingest as job
 
     paths = {"reports": reports, "id_key": id_key, "id_map": id_map, "left_out": left_out}
     lists = {"keep": keep, "fields": fields, "sections": sections, "tags": tags, "where": where}
     lists |= {"validation_where": validation_where, "test_where": test_where}
+    lists |= {"modalities": modalities}
     given = {
         **{name: fspath(uri) for name, uri in paths.items()},
         **{name: several(texts) for name, texts in lists.items()},
@@ -74,11 +81,13 @@ def ingest(
         "headings": headings or bool(heading_names),
         "heading_names": heading_names,
         "max_images": max_images,
+        "since": since,
+        "until": until,
         "dates": dates,
         "resplit": resplit,
         "validation_fraction": validation_fraction,
         "test_fraction": test_fraction,
-        "train_only": source_uris(train_only),
+        "train_only": sources_of(train_only),
         "append": append,
         "own_flags": own_flags,
         "replace": replace,
@@ -92,7 +101,18 @@ def ingest(
         first = error.errors()[0]
         option = str(first["loc"][0]).replace("_", "-")
         raise RepsNetError(f"--{option} {first['input']}: {first['msg']}.") from error
-    return job.ingest(source, dataset, options, address=address, overwrite=overwrite)
+    sources: Sources = source
+    if format == "worklist":
+        from repsnet.clinical.training_source import signed_reports
+
+        databases = [source] if isinstance(source, str | os.PathLike) else source
+        sources = [signed_reports(database, pacs) for database in databases]
+    elif pacs:
+        raise RepsNetError(
+            "--pacs says where a worklist's images are, and needs --format worklist. To read a "
+            "PACS itself, give its URL as the source, with --format dicomweb."
+        )
+    return job.ingest(sources, dataset, options, address=address, overwrite=overwrite)
 
 
 def inspect(
@@ -133,12 +153,12 @@ def inspect(
 
             return read_comparison(uri)
         case None:
-            from repsnet.inference.metadata import RUN_STARTED
+            from repsnet.inference.metadata import model_uri
             from repsnet.sweeps.state import is_sweep, read_sweep
 
             if is_sweep(uri):
                 return read_sweep(uri)
-            if not files.exists(files.join(uri, RUN_STARTED)):
+            if model_uri(uri) == uri:
                 artefact.find_artefact(uri)  # raises, saying what is there instead
     from repsnet.inference.describe import describe
 

@@ -17,6 +17,8 @@ from repsnet.api.arguments import (
 from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
+    from datetime import date
+
     from PIL.Image import Image
 
     from repsnet.data.schema import Kind
@@ -144,6 +146,10 @@ def predict(
     dataset: Uri | None = None,
     split: str | None = None,
     folder: Uri | None = None,
+    pacs: str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    modalities: Sequence[str] = (),
     questions: Sequence[str] = (),
     formats: Sequence[str] = (),
     overwrite: bool = False,
@@ -166,19 +172,26 @@ def predict(
     dataset: Uri | None = None,
     split: str | None = None,
     folder: Uri | None = None,
+    pacs: str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    modalities: Sequence[str] = (),
     output: Uri | None = None,
     formats: Sequence[str] = (),
     overwrite: bool = False,
     address: str | None = None,
     overrides: Overrides = (),
 ) -> Reply | Report | Predictions:
-    """Answer about one study in this process; or on Ray, about a split or a folder of images."""
+    """Answer about one study in this process; or on Ray, about a split, a folder or a PACS."""
     if isinstance(images, str) or not isinstance(images, Sequence):
         images = [images]
-    if dataset is None and folder is None:
+    if pacs is None and (since or until or modalities):
+        raise RepsNetError("--since, --until and --modality need --pacs.")
+    if dataset is None and folder is None and pacs is None:
         if output or split or formats or address or (overwrite and overlays is None):
             raise RepsNetError(
-                "--output, --split, --format, --overwrite and --address need --dataset or --folder."
+                "--output, --split, --format, --overwrite and --address need --dataset or --folder "
+                "or --pacs."
             )
         if not images:
             raise RepsNetError("no image was given. Name the study's images, or use --dataset.")
@@ -211,6 +224,11 @@ def predict(
         raise RepsNetError(
             "--template, --given, --heatmaps and --overlays are for one study, not a batch."
         )
+    if pacs is not None and (images or context or kind or split or dataset or folder):
+        raise RepsNetError(
+            "--pacs brings its own images. Leave out IMAGE, --dataset, --folder, --split, "
+            "--context and --kind."
+        )
     if dataset is not None and (images or questions or context or kind or folder):
         raise RepsNetError(
             "--dataset brings its own images and questions. Leave out IMAGE, --folder, "
@@ -230,11 +248,18 @@ def predict(
     uri = existing_model(model)
     from repsnet.orchestration import predict as job
 
-    source, target = absolute(dataset or folder or ""), absolute(output)
     chosen, to = (
         job.ModelRef.at(uri, decoding_overrides(overrides)),
-        job.Destination(target, several(formats), overwrite),
+        job.Destination(absolute(output), several(formats), overwrite),
     )
+    if pacs is not None:
+        from repsnet.data.options import StudyQuery
+
+        query = StudyQuery.model_validate(
+            {"since": since, "until": until, "modalities": several(modalities)}
+        )
+        return job.predict_pacs(chosen, pacs, query, several(questions), to, address)
+    source = absolute(dataset or folder or "")
     if dataset is None:
         return job.predict_folder(chosen, source, several(questions), to, address)
     with holding(source) as data:

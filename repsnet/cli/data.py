@@ -17,11 +17,12 @@ def ingest(
     *,
     source: Annotated[
         list[str] | None,
-        Argument(metavar="SOURCE", help="Tables, DICOM folders or collections' folders."),
+        Argument(metavar="SOURCE", help="Tables, folders, a PACS's URL or a worklist's database."),
     ] = None,
     dataset: Annotated[str, Argument(metavar="DATASET", help="The folder to write.")],
     format: Annotated[
-        str | None, Option(metavar="NAME", help="The source's layout; detected if left out.")
+        str | None,
+        Option(metavar="NAME", help="dicomweb, worklist, or a layout, which is detected."),
     ] = None,
     column: Annotated[
         list[str] | None, Option(metavar="ROLE=NAME", help="Say which column plays a role.")
@@ -46,7 +47,13 @@ def ingest(
         str | None, Option(metavar="NAME", help="Of text that is not UTF-8, such as cp1251.")
     ] = None,
     reports: Annotated[
-        str | None, Option(metavar="TABLE", help="The reports of a DICOM folder.")
+        str | None, Option(metavar="PATH", help="DICOM studies' reports: a table, or HL7 files.")
+    ] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    modality: options.Modalities = None,
+    pacs: Annotated[
+        str | None, Option(metavar="URL", help="Where a worklist's images are fetched from.")
     ] = None,
     tag: Annotated[
         list[str] | None, Option(metavar="KEYWORD", help="Keep a DICOM tag as metadata.")
@@ -117,6 +124,10 @@ def ingest(
             heading_names=_headings(heading or []),
             max_images=max_images,
             reports=reports,
+            since=since,
+            until=until,
+            modalities=modality or (),
+            pacs=pacs,
             tags=tag or (),
             id_key=id_key,
             id_map=id_map,

@@ -129,9 +129,15 @@ def predict(
     folder: Annotated[
         str | None,
         Option(
-            "--folder", metavar="FOLDER", help="Answer about each image in it, on Ray, instead."
+            "--folder", metavar="FOLDER", help="Answer about each study in it, on Ray, instead."
         ),
     ] = None,
+    pacs: Annotated[
+        str | None, Option(metavar="URL", help="Answer about its unreported studies instead.")
+    ] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    modality: options.Modalities = None,
     target: Annotated[
         str | None, Option("--output", metavar="FOLDER", help="For a batch: where to write.")
     ] = None,
@@ -148,7 +154,7 @@ def predict(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Answer questions about one study, or about a whole dataset or folder."""
+    """Answer questions about one study, or about a whole dataset, folder or PACS query."""
     output.run(
         # Both forms' arguments go in, and the function says which of them do not belong together.
         lambda: api.predict(  # type: ignore[call-overload, misc]
@@ -164,6 +170,10 @@ def predict(
             dataset=dataset,
             split=split,
             folder=folder,
+            pacs=pacs,
+            since=since,
+            until=until,
+            modalities=modality or (),
             output=target,
             formats=formats or (),
             overwrite=overwrite,

@@ -31,3 +31,8 @@ RunSettings = Annotated[
     list[str] | None,
     Argument(metavar="KEY=VALUE", help="data=DATASET output=RUN, and any other setting."),
 ]
+Since = Annotated[str | None, Option(metavar="DATE", help="A PACS's studies from this day on.")]
+Until = Annotated[str | None, Option(metavar="DATE", help="A PACS's studies up to this day.")]
+Modalities = Annotated[
+    list[str] | None, Option(metavar="CODE", help="A PACS's studies of this modality. Repeatable.")
+]

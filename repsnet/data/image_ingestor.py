@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from repsnet.data.images import (
     EncodedImage,
@@ -59,11 +59,16 @@ class PackedShard:
     frames: Sequence[DecodedFile] = ()
 
 
-Job = Callable[[], PackedShard]  # safe to run twice
-Runner = Callable[[Sequence[Job]], Iterable[PackedShard]]  # gives the results in order
+R = TypeVar("R")
+Job = Callable[[], R]  # safe to run twice
 
 
-def in_process(jobs: Sequence[Job]) -> Iterator[PackedShard]:
+class Runner(Protocol):
+    def __call__(self, jobs: Sequence[Job[R]]) -> Iterable[R]:
+        """The jobs' results, in order."""
+
+
+def in_process(jobs: Sequence[Job[R]]) -> Iterator[R]:
     return (job() for job in jobs)
 
 
@@ -189,5 +194,5 @@ class ImageIngestor:
         old = (locator for locator in self._old_locators if locator.part not in stale)
         write_index(self._staging.folder, [*old, *new])
 
-    def _repacking(self, source: str, locators: Sequence[ImageLocator]) -> Job:
+    def _repacking(self, source: str, locators: Sequence[ImageLocator]) -> Job[PackedShard]:
         return partial(_repack, source, self._staging.uri, next(self._numbers), locators)

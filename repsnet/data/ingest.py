@@ -8,34 +8,51 @@ from repsnet.data import ingest_report
 from repsnet.data.audit import inspect_dataset, summarise
 from repsnet.data.cohort import OUTSIDE
 from repsnet.data.dataset import KIND, VERSION, Dataset, write_tables
+from repsnet.data.download import Download, downloading
 from repsnet.data.ids import check_apart
 from repsnet.data.image_ingestor import ImageIngestor, Runner, in_process
 from repsnet.data.joining import DatasetBuilder
 from repsnet.data.options import IngestOptions
 from repsnet.data.patient_tags import TaggedPatients
 from repsnet.data.readers.folder import split_named
-from repsnet.data.source_loader import SourceLoader
+from repsnet.data.readers.source import Source
+from repsnet.data.source_loader import DICOMWEB, Service, SourceLoader
 from repsnet.data.summary import DatasetOrigin, DatasetSummary
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import say
 from repsnet.storage.artefact import Staging, stage_artefact
 from repsnet.storage.files import Uri, absolute
 
-__all__ = ["IngestOptions", "ingest", "source_uris"]
+__all__ = ["IngestOptions", "Sources", "ingest", "sources_of"]
+
+Sources = Uri | Service | Sequence[Uri | Service]
 
 
 class _NothingNewError(Exception):
     """Abandons the write, so that the dataset keeps the fingerprint that runs know it by."""
 
 
-def source_uris(source: Uri | Sequence[Uri]) -> list[str]:
-    return [
-        absolute(uri) for uri in ([source] if isinstance(source, str | os.PathLike) else source)
-    ]
+def sources_of(given: Sources, format: str | None = None) -> list[str | Service]:
+    """Absolute URIs, and the services that are meant."""
+    several = [given] if isinstance(given, str | os.PathLike | Service) else given
+    return [one if isinstance(one, Service) else _source(os.fspath(one), format) for one in several]
+
+
+def _source(uri: str, format: str | None) -> str | Service:
+    if format == DICOMWEB:
+        from repsnet.data.readers.dicomweb import pacs_source  # its libraries are slow to import
+
+        return pacs_source(uri)
+    if uri.startswith(("http://", "https://")):
+        raise RepsNetError(
+            f"{uri.partition(':')[0]}:// locations are not supported for files. Give a local path "
+            f"or s3://bucket/key, or for a PACS pass --format {DICOMWEB}."
+        )
+    return absolute(uri)
 
 
 def ingest(
-    source: Uri | Sequence[Uri],
+    source: Sources,
     dataset: Uri,
     options: IngestOptions | None = None,
     *,
@@ -54,13 +71,16 @@ def ingest(
     elif options.own_flags or options.replace:
         flag = "--replace" if options.replace else "--own-flags"
         raise RepsNetError(f"{flag} is for adding to a dataset. Pass --append, or leave it out.")
-    loaders = _loaders(source_uris(source), options, old)
+    loaders = _loaders(sources_of(source, options.format), options, old)
     with (
+        downloading(target, run) as download,
         suppress(_NothingNewError),
         stage_artefact(target, KIND, VERSION, overwrite=overwrite or options.append) as staging,
     ):
         # Opened under the lease, so that what another job has just added is not lost.
-        _build(staging, loaders, options, Dataset(target) if options.append else None, run)
+        _build(
+            staging, loaders, options, Dataset(target) if options.append else None, run, download
+        )
     return inspect_dataset(target)
 
 
@@ -81,18 +101,18 @@ def _check_cohort(old: DatasetOrigin, options: IngestOptions) -> None:
 
 
 def _loaders(
-    uris: Sequence[str], options: IngestOptions, old: DatasetOrigin | None
+    uris: Sequence[str | Service], options: IngestOptions, old: DatasetOrigin | None
 ) -> list[SourceLoader]:
     if not uris and not (options.append and options.train_only):
         raise RepsNetError("no source is given. Write `repsnet ingest SOURCE DATASET`.")
     loaders = [SourceLoader(uri, options, old) for uri in uris]
-    tables = [loader.name for loader in loaders if loader.source.is_file]
+    tables = [it.name for it in loaders if isinstance(it.source, Source) and it.source.is_file]
     if len({split_named(name) for name in tables} - {None}) > 1 and not options.resplit:
         raise RepsNetError(
             f"{', '.join(tables)} look like the splits of one source, but each source is split "
             "on its own. Give the folder that holds them, or pass --resplit."
         )
-    extra = source_uris(options.train_only)
+    extra = sources_of(options.train_only)
     return loaders + [SourceLoader(uri, options, old, train_only=True) for uri in extra]
 
 
@@ -102,6 +122,7 @@ def _build(
     options: IngestOptions,
     old: Dataset | None,
     run: Runner,
+    download: Download,
 ) -> None:
     builder = DatasetBuilder(old.cases(), old.replaced()) if old else DatasetBuilder()
     before = dict(builder.cases)
@@ -110,7 +131,7 @@ def _build(
         origin = origin.model_copy(update={"read_rule": options.read_rule})
     limit = max(loader.max_images for loader in loaders)
     ingestor = ImageIngestor(staging, run, limit, old.artefact if old else None)
-    _read_all(loaders, ingestor, builder)
+    _read_all(loaders, ingestor, builder, download)
     ingest_report.check_keys(loaders, origin)
     ingestor.read()
     patients = TaggedPatients(options, origin.tag_key)
@@ -128,13 +149,16 @@ def _build(
 
 
 def _read_all(
-    loaders: Sequence[SourceLoader], ingestor: ImageIngestor, builder: DatasetBuilder
+    loaders: Sequence[SourceLoader],
+    ingestor: ImageIngestor,
+    builder: DatasetBuilder,
+    download: Download,
 ) -> None:
     """Read every source's text, and name all that cannot be read in one error."""
     errors = []
     for loader in loaders:
         try:
-            loader.read(ingestor, builder)
+            loader.read(ingestor, builder, download)
         except StorageUnavailableError:
             raise
         except RepsNetError as error:

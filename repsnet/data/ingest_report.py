@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from repsnet.data.options import IngestOptions
 from repsnet.data.readers.source import IMAGE_NOT_FOUND
 from repsnet.data.rows import LeftOut, counted, list_by_cause
-from repsnet.data.source_loader import SourceLoader
+from repsnet.data.source_loader import WORKLIST, SourceLoader
 from repsnet.data.summary import DatasetOrigin, IngestCounts
 from repsnet.errors import RepsNetError
 from repsnet.progress import say
@@ -53,7 +53,7 @@ def close(loaders: Sequence[SourceLoader], options: IngestOptions) -> None:
         log = loader.log
         counts = IngestCounts.of(log, loader.format)
         listed = list_by_cause(log.faults, _LISTED_PER_CAUSE) + list_by_cause(log.expected)
-        if not counts.read or not usable:
+        if not usable or not (counts.read or (options.append and loader.format == WORKLIST)):
             causes = "".join(f" {n:,} left out: {cause}." for cause, n in counts.left_out.items())
             raise RepsNetError(
                 f"{loader.source.uri}: there are no rows to ingest.{causes} Check the source"

@@ -1,8 +1,11 @@
 """The options of `ingest`."""
 
 import codecs
+import re
+from datetime import date
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from repsnet.data.conditions import VIEW, Condition, DateOrder
 from repsnet.errors import RepsNetError
@@ -65,7 +68,44 @@ class ReadRule(BaseModel):
             ) from None
 
 
-class IngestOptions(SplitRule, ReadRule):
+class StudyQuery(BaseModel):
+    """Which of a PACS's studies are wanted. Both days count."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    since: date | None = None
+    until: date | None = None
+    modalities: tuple[str, ...] = ()
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.since or self.until or self.modalities)
+
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _day(cls, value: object, info: ValidationInfo) -> date | None:
+        try:
+            return None if value is None else date.fromisoformat(str(value).partition(" ")[0])
+        except ValueError:
+            raise RepsNetError(f"--{info.field_name} {value}: write a day as 2024-01-31.") from None
+
+    @field_validator("modalities")
+    @classmethod
+    def _codes(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        codes = [code.strip().upper() for names in given for code in names.split(",")]
+        for code in codes:
+            if not re.fullmatch(r"[A-Z\d_]{2,16}", code):
+                raise RepsNetError(f"--modality {code}: give DICOM's code, such as CR, DX or CT.")
+        return tuple(dict.fromkeys(codes))
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise RepsNetError(f"--since {self.since} is after --until {self.until}. Swap them.")
+        return self
+
+
+class IngestOptions(SplitRule, ReadRule, StudyQuery):
     format: str | None = None  # detected when left out
     skip_bad: bool = False
     left_out: str | None = None  # a CSV file to list every such row in, even if ingest fails
@@ -73,7 +113,7 @@ class IngestOptions(SplitRule, ReadRule):
     own_flags: bool = False  # what is appended is not read by the dataset's rule
     replace: bool = False  # what is appended wins, even where it may be older or another study
     train_only: tuple[str, ...] = ()  # further sources, which only add to the train split
-    reports: str | None = None  # the report table of a DICOM folder
+    reports: str | None = None  # of DICOM studies: a table, or files of HL7 messages
     id_key: str | None = None  # a file with the secret under which DICOM ids are hashed
     id_map: str | None = None  # where to write the way back from those hashes
     # These two are set from the dataset that is appended to.

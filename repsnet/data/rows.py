@@ -44,6 +44,7 @@ class SourceRow:
     facts: Mapping[str, str] = field(default_factory=dict)  # for cohorts only; never stored
     faults: tuple["BadRowError", ...] = ()  # reported with those of its images, if it is wanted
     named_by_files: bool = False  # then another source may mean another study by the same id
+    patient_tag: str | None = None  # as its files' PatientID would be used; never stored
 
 
 class BadRowError(Exception):
@@ -69,11 +70,13 @@ class IngestLog:
         self.kept = 0
         self.notes: list[str] = []
         self.id_key: str | None = None  # tells apart the keys under which ids are hashed
+        self.fault_names: dict[str, str] = {}  # of hashed places, if a fault will not be stored
 
     def fault(self, where: str, *errors: BadRowError) -> None:
         """Record a bad row, once, with all that is wrong with it."""
         cause = "; ".join(dict.fromkeys(error.cause for error in errors))
         detail = "; ".join(dict.fromkeys(map(str, errors)))
+        where = self.fault_names.get(where, where)
         self.faults.append(LeftOut(where=where, cause=cause, detail=detail))
 
     def leave_out(self, where: str, cause: str) -> None:

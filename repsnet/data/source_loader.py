@@ -1,11 +1,12 @@
 """Loading of one source: its cohort's rows, then their images, then their splits."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from repsnet.data import limits
 from repsnet.data.cohort import select
+from repsnet.data.download import Download
 from repsnet.data.ids import hash_ids
 from repsnet.data.image_ingestor import ImageIngestor
 from repsnet.data.joining import ALREADY_THERE, DatasetBuilder
@@ -24,7 +25,10 @@ from repsnet.data.summary import DatasetOrigin
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import Update, show
 
+DICOMWEB, WORKLIST = "dicomweb", "worklist"
+
 _TABLE, _DICOM = "table", "dicom"
+_KIN = {_DICOM: DICOMWEB, DICOMWEB: _DICOM}  # formats that take the same flags
 _READERS = {_TABLE: read_tables} | {name: layout.read for name, layout in LAYOUTS.items()}
 _PROGRESS_ROWS = 1000
 _ONLY_PAGES = "its files are only pages such as dose screens, and no image of the patient"
@@ -34,24 +38,49 @@ _NO_SPLIT = (
 )
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What a service's reader works with."""
+
+    options: IngestOptions
+    log: IngestLog
+    download: Download
+    is_known: Callable[[SourceRow], bool]  # whether the dataset has the row's study and text
+    plain_ids: bool  # whether the dataset has its patients' ids as they were written
+
+
+@dataclass(frozen=True)
+class Service:
+    """A source that is not files: a PACS or a worklist. Its reader hashes its ids."""
+
+    uri: str  # without credentials
+    format: str
+    read: Callable[[Reading], Iterator[SourceRow]]
+
+
 class SourceLoader:
     def __init__(
         self,
-        uri: str,
+        source: str | Service,
         options: IngestOptions,
         old: DatasetOrigin | None,
         *,
         train_only: bool = False,
     ) -> None:
         """`old` is of the dataset that is appended to."""
-        if options.format and options.format not in _READERS:
-            raise RepsNetError(f"--format {options.format}: choose from {', '.join(_READERS)}.")
-        self.source, self.log, self.synthetic = Source(uri), IngestLog(), False
-        self.name = posixpath.basename(uri)
+        formats = [*_READERS, DICOMWEB, WORKLIST]
+        if options.format and options.format not in formats:
+            raise RepsNetError(f"--format {options.format}: choose from {', '.join(formats)}.")
+        self.source = Source(source) if isinstance(source, str) else source
+        self.log, self.synthetic = IngestLog(), False
         self.format = _format_of(self.source, options)
+        self.name = posixpath.basename(source) if isinstance(source, str) else self.format
+        # A reader who starts from a model's draft is no fair test of it.
+        train_only = train_only or self.format == WORKLIST
         if old and old.read_rule and not options.own_flags:
             rule = old.read_rule
-            if self.format not in (_TABLE, old.sources[0].format):  # its columns are its own
+            first = old.sources[0].format
+            if self.format not in (_TABLE, first, _KIN.get(first)):  # its columns are its own
                 rule = ReadRule(where=rule.where, max_images=rule.max_images)
             options = options.inheriting(rule)
         changes: dict[str, object] = {"resplit": options.resplit or options.by_condition}
@@ -62,18 +91,23 @@ class SourceLoader:
         # A dataset that has hashed only its tags' ids takes a key for just those.
         is_for_tags = old and old.tag_key and not old.id_key
         self._hashes_ids = bool(options.id_key or options.id_map) and not is_for_tags
+        self._plain_ids = bool(old and not old.id_key)
         self._rows: list[SourceRow] = []
         self._files = RowFiles(options.max_images, self.log)
         self._folders: set[Split | None] = set()  # the splits that the images' folders name
 
-    def read(self, ingestor: ImageIngestor, builder: DatasetBuilder) -> None:
+    def read(self, ingestor: ImageIngestor, builder: DatasetBuilder, download: Download) -> None:
         """Read the source's text, and queue its images."""
         options, log = self._options, self.log
-        rows = _READERS[self.format](self.source, options, log)
-        if self.format != _DICOM and self._hashes_ids:
-            rows = hash_ids(rows, options, log)
+        if isinstance(self.source, Service):
+            reading = Reading(options, log, download, builder.has_text_of, self._plain_ids)
+            rows = self.source.read(reading)
+        else:
+            rows = self._noting_folders(_READERS[self.format](self.source, options, log))
+            if self.format != _DICOM and self._hashes_ids:
+                rows = hash_ids(rows, options, log)
         try:
-            self._take(select(self._noting_folders(rows), options, log), ingestor, builder)
+            self._take(select(rows, options, log), ingestor, builder)
         except StorageUnavailableError:
             raise
         except RepsNetError as error:
@@ -91,7 +125,8 @@ class SourceLoader:
         """Add what is new to the dataset, once the images are decoded."""
         options, log, earlier = self._options, self.log, builder.cases
         decoded = without_placeholders(list(self._decoded_rows(ingestor)), earlier, log)
-        if self.format != _DICOM:  # whose reader has used the tags
+        is_hashed = self.format == WORKLIST and not self._plain_ids
+        if self.format not in _KIN and not is_hashed:  # or its reader has used the tags
             patients.name(decoded, earlier, log)
         if earlier:
             decoded = builder.join(decoded, options, log)
@@ -107,6 +142,7 @@ class SourceLoader:
             yield row
 
     def _folder_split(self, row: SourceRow) -> Split | None:
+        assert isinstance(self.source, Source)
         paths = (image.content for image in row.images if isinstance(image.content, str))
         splits = {split_of_folder(path.removeprefix(f"{self.source.folder}/")) for path in paths}
         return splits.pop() if len(splits) == 1 else None
@@ -144,7 +180,7 @@ class SourceLoader:
             name = row.study_id or "+".join(image.sha256[:16] for image in images)
             study = Study(name, images, row.patient_id, row.context, row.metadata)
             self.synthetic |= row.synthetic
-            tag = self._files.patient_tag(row, ingestor)
+            tag = row.patient_tag or self._files.patient_tag(row, ingestor)
             yield DecodedRow(row.where, study, row.answers, row.split, row.named_by_files, tag)
         self._files.note_pages()
 
@@ -167,12 +203,22 @@ def _overlong(row: SourceRow) -> list[BadRowError]:
     return []
 
 
-def _format_of(source: Source, options: IngestOptions) -> str:
-    found = options.format or (_DICOM if options.reports else None)
-    found = found or next((name for name, it in LAYOUTS.items() if it.detect(source)), _TABLE)
-    if found != _DICOM and (options.reports or options.tags):
+def _format_of(source: Source | Service, options: IngestOptions) -> str:
+    if isinstance(source, Service):
+        found = source.format
+    elif options.format in (DICOMWEB, WORKLIST):
+        raise RepsNetError(f"{source.uri} is no {options.format} source. Ingest it with --append.")
+    else:
+        found = options.format or (_DICOM if options.reports else "")
+        found = found or next((name for name, it in LAYOUTS.items() if it.detect(source)), _TABLE)
+    if found not in _KIN and (options.reports or (options.tags and found != WORKLIST)):
         raise RepsNetError(
             f"{source.uri} is read as {found}, and --reports and --tag are for a folder of DICOM "
-            "files. To store a table's column, use --keep."
+            "files or a PACS. To store a table's column, use --keep."
+        )
+    if found != DICOMWEB and options.is_narrowed:
+        raise RepsNetError(
+            f"{source.uri} is read as {found}, and --since, --until and --modality are for a PACS. "
+            'Use --where, as in --where "StudyDate>=2024-01-01".'
         )
     return found

@@ -1,9 +1,9 @@
-"""Ingest on a cluster: Ray Data's workers decode the images and write them to the dataset."""
+"""Ingest on a cluster: Ray Data's workers fetch and decode the images, and write them."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from repsnet.data import ingest as job
-from repsnet.data.image_ingestor import Job, PackedShard
+from repsnet.data.image_ingestor import Job, R
 from repsnet.data.options import IngestOptions
 from repsnet.data.summary import DatasetSummary
 from repsnet.orchestration.cluster import on_cluster, ray_session
@@ -14,7 +14,7 @@ from repsnet.storage.files import Uri, absolute
 
 
 def ingest(
-    source: Uri | Sequence[Uri],
+    source: job.Sources,
     dataset: Uri,
     options: IngestOptions | None = None,
     *,
@@ -24,16 +24,18 @@ def ingest(
     """The same dataset with or without a cluster. Without one, Ray is not started."""
     if not on_cluster(address):
         return job.ingest(source, dataset, options, overwrite=overwrite)
-    sources, options = job.source_uris(source), options or IngestOptions()
+    options = options or IngestOptions()
+    sources = job.sources_of(source, options.format)
+    folders = [uri for uri in sources if isinstance(uri, str)]
     with ray_session(address):
-        require_shared(*sources, *options.train_only, output=absolute(dataset))
+        require_shared(*folders, *options.train_only, output=absolute(dataset))
         say("Ingesting on Ray")
         return job.ingest(sources, dataset, options, overwrite=overwrite, run=_on_ray)
 
 
-def _on_ray(jobs: Sequence[Job]) -> Iterator[PackedShard]:
+def _on_ray(jobs: Sequence[Job[R]]) -> Iterator[R]:
     return map_blocks(_worker, jobs)
 
 
-def _worker() -> Callable[[Job], PackedShard]:
+def _worker() -> Callable[[Job[R]], R]:
     return lambda block: block()

@@ -1,20 +1,19 @@
 """Batch prediction on Ray Data. Each actor loads the model once, and reads its own images."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.modalities import study_modalities
+from repsnet.data.options import StudyQuery
 from repsnet.data.schema import Case, Split
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.answering import AnswerCases
-from repsnet.imaging.decode import read_frames
 from repsnet.imaging.modality import modality_of
 from repsnet.inference import predictions
 from repsnet.inference.metadata import open_model
@@ -30,13 +29,15 @@ from repsnet.settings.load import override_decoding
 from repsnet.storage import files
 from repsnet.storage.artefact import write_artefact
 
+if TYPE_CHECKING:
+    from repsnet.data.batches import BatchStudy
+
 P = TypeVar("P")
 R = TypeVar("R")
 
 _BATCH_SIZE = 32  # studies that the model takes at once; blocks of whole batches give the same sums
 _MAX_BLOCKS = 256
 _CPUS_PER_WORKER = 4
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _NAMED = 5  # ids in a warning
 
 
@@ -79,6 +80,7 @@ class BlockOutput:
 
     rows: list[Row] = field(default_factory=list)
     warnings: list[tuple[str, str]] = field(default_factory=list)  # each with its study's id
+    unanswered: list[tuple[str, str]] = field(default_factory=list)  # likewise, the causes
 
 
 def predict_dataset(
@@ -101,21 +103,39 @@ def predict_folder(
     output: Destination,
     address: str | None = None,
 ) -> Predictions:
-    """Answer about each image as a study, whose id is the file's name without its extension."""
-    names = [name for name in files.list_files(folder) if not _is_hidden(name)]
-    if not names:
-        raise RepsNetError(f"{folder}: no such folder, or it holds no images. Check the path.")
-    images = [(_id_of(name), files.join(folder, name)) for name in names]
-    if repeated := [name for name, count in Counter(n for n, _ in images).items() if count > 1]:
-        raise RepsNetError(
-            f'{folder}: several files would have the id "{repeated[0]}". Rename them, or ingest a '
-            "table that groups them into studies."
-        )
+    """Answer about each study of DICOM files, and about each other image as a study."""
+    from repsnet.data.batches import in_folder  # pydicom is slow to import
+
+    return _predict_studies(model, folder, in_folder(folder), questions, output, address)
+
+
+def predict_pacs(
+    model: ModelRef,
+    url: str,
+    query: StudyQuery,
+    questions: Sequence[str],
+    output: Destination,
+    address: str | None = None,
+) -> Predictions:
+    """Answer about each study that the query finds, unless it holds a verified report."""
+    from repsnet.data.batches import in_pacs
+
+    return _predict_studies(model, None, in_pacs(url, query), questions, output, address)
+
+
+def _predict_studies(
+    model: ModelRef,
+    folder: str | None,
+    studies: Sequence["BatchStudy"],
+    questions: Sequence[str],
+    output: Destination,
+    address: str | None,
+) -> Predictions:
     count = len(questions) or model.own_questions or 1  # with none, the predictor says so
-    predictions.check_submission(output.formats, ((name, count) for name, _ in images))
-    blocks = [images[block] for block in _slices(len(images))]
-    answers = _distribute(model, folder, partial(_image_rows, questions), blocks, "answering")
-    return _write(model, answers, output, {}, address)
+    predictions.check_submission(output.formats, ((study.id, count) for study in studies))
+    blocks = [studies[block] for block in _slices(len(studies))]
+    answers = _distribute(model, folder, partial(_study_rows, questions), blocks, "answering")
+    return _write(model, answers, output, {}, address, may_be_empty=folder is None)
 
 
 @contextmanager
@@ -137,16 +157,6 @@ def answering(overrides: Sequence[str], address: str | None) -> Iterator[AnswerC
         yield answer
 
 
-def _is_hidden(name: str) -> bool:
-    names = name.split("/")
-    return names[-1].lower() in _SYSTEM_FILES or any(one.startswith(".") for one in names)
-
-
-def _id_of(name: str) -> str:
-    path = PurePosixPath(name)
-    return path.name if path.suffix[1:].isdigit() else path.stem  # a DICOM UID has no extension
-
-
 def _slices(count: int) -> list[slice]:
     size = _BATCH_SIZE * max(1, math.ceil(count / (_BATCH_SIZE * _MAX_BLOCKS)))
     return [slice(start, start + size) for start in range(0, count, size)]
@@ -158,36 +168,48 @@ def _write(
     output: Destination,
     sources: dict[str, str],
     address: str | None,
+    *,
+    may_be_empty: bool = False,
 ) -> Predictions:
+    unanswered: list[tuple[str, str]] = []
     kind, sources = (predictions.KIND, predictions.VERSION), {"model": model.fingerprint} | sources
     with write_artefact(output.uri, *kind, overwrite=output.overwrite, sources=sources) as folder:
         say("answering on Ray")
         with ray_session(address):
-            predictions.write_predictions(folder, _rows(blocks), output.formats)
+            predictions.write_predictions(
+                folder, _rows(blocks, unanswered, may_be_empty), output.formats
+            )
+        if unanswered:
+            files.write_csv(folder / "unanswered.csv", ["id", "cause"], unanswered)
     for warning in model.warnings:
         warn(warning)
     return describe_predictions(output.uri)
 
 
-def _rows(blocks: Iterable[BlockOutput]) -> Iterator[Sequence[Row]]:
+def _rows(
+    blocks: Iterable[BlockOutput], unanswered: list[tuple[str, str]], may_be_empty: bool
+) -> Iterator[Sequence[Row]]:
     """The blocks' rows. After the last, each warning is given once, with its studies."""
     studies, answered = defaultdict(list), False
     for block in blocks:
         for study, warning in block.warnings:
             studies[warning].append(study)
+        for study, cause in block.unanswered:
+            studies[f"passed over: {cause}."].append(study)
+        unanswered += block.unanswered
         if block.rows:
             answered = True
             yield block.rows
     for warning, ids in studies.items():
         more = f" and {len(ids) - _NAMED:,} more" if ids[_NAMED:] else ""
         warn(f"{', '.join(ids[:_NAMED])}{more}: {warning}")
-    if not answered:
+    if not (answered or may_be_empty):
         raise RepsNetError("--folder: none of its files is an image of a patient. Check the path.")
 
 
 def _distribute(
     model: ModelRef,
-    source: str,
+    source: str | None,
     answer: Callable[[Predictor, Sequence[P]], R],
     blocks: Sequence[Sequence[P]],
     label: str,
@@ -231,19 +253,14 @@ def _split_rows(
     return block
 
 
-def _image_rows(
-    questions: Sequence[str], predictor: Predictor, images: Sequence[tuple[str, str]]
+def _study_rows(
+    questions: Sequence[str], predictor: Predictor, studies: Sequence["BatchStudy"]
 ) -> BlockOutput:
-    from repsnet.imaging.dicom.pages import PageError  # pydicom is slow to import
-    from repsnet.imaging.dicom.parsing import NoImageError
-
     block = BlockOutput()
-    for name, uri in images:
-        try:
-            frames = read_frames(uri)
-        except NoImageError as error:
-            kind = error.kind if isinstance(error, PageError) else "DICOM, but no scan"
-            block.warnings.append((name, f"passed over: {kind}."))
+    for study in studies:
+        name, frames = study.id, study.read()
+        if isinstance(frames, str):
+            block.unanswered.append((name, frames))
             continue
         answers = predictor.answer(frames, questions).answers
         for number, answer in enumerate(answers, 1):

@@ -1,18 +1,28 @@
-"""A folder of DICOM files, joined to a table of reports by accession number or study UID."""
+"""A folder of DICOM files, and the reports of such studies: a table, HL7 messages or their SRs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from repsnet.data.options import IngestOptions
 from repsnet.data.readers import common
 from repsnet.data.readers.columns import header_names, simplified
 from repsnet.data.readers.files import TABLE_SUFFIXES
+from repsnet.data.readers.records import Record
+from repsnet.data.readers.reports import Report
 from repsnet.data.readers.source import Source
 from repsnet.data.readers.table import read_tables
 from repsnet.data.rows import BadRowError, IngestLog, SourceRow
 from repsnet.errors import RepsNetError
 from repsnet.imaging.dicom.magic import is_dicom
+from repsnet.progress import Progress
 from repsnet.storage.files import absolute
+
+if TYPE_CHECKING:
+    from repsnet.data.readers.dicom_join import DicomJoin
 
 _KEYS = (  # the second is used only if there is none of the first
     re.compile(r"(accession|acc)(number|num|no|nr|id)?|study(instance)?uid"),
@@ -21,6 +31,13 @@ _KEYS = (  # the second is used only if there is none of the first
 _IMAGE_COLUMN = re.compile(r"(image|img|file|path|frontal|lateral)s?(paths?|files?|names?|id|\d)*")
 _NOT_DICOM = (*TABLE_SUFFIXES, ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".txt")
 _TABLES_LOOKED_AT, _FILES_LOOKED_AT = 20, 200
+_HL7 = re.compile(r"(?<![^\r\n\x0b])(MSH|BHS|FHS)[^\w\s]{5}")
+
+
+@dataclass(frozen=True)
+class StudyReports:
+    keys: Callable[[], Iterable[str]]  # the UIDs and accession numbers that they may name
+    rows: Callable[[], Iterator[SourceRow]]  # once the join has the studies
 
 
 def is_dicom_folder(source: Source) -> bool:
@@ -59,44 +76,108 @@ def _key_columns(header: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(next(filter(None, found), [])))
 
 
-def _report_table(source: Source, options: IngestOptions) -> tuple[Source, list[str]]:
-    """The table, and its columns that may name a study."""
-    location = Source(absolute(options.reports)) if options.reports else source
-    named = options.columns.get("study_id")
-    keys = {
-        name: [column for column in header if simplified(column) == simplified(named)]
-        if named
-        else _key_columns(header)
-        for name, header in _headers(location, options).items()
-    }
-    tables = [name for name, columns in keys.items() if columns]
-    if options.reports and tables:
-        return location, keys[tables[0]]
-    if len(tables) == 1:
-        return Source(source.file(tables[0])), keys[tables[0]]
-    cause = "several tables have" if tables else "no table has"
-    column = f'the column "{named}"' if named else "an accession_number or study_uid column"
-    raise RepsNetError(
-        f"{location.uri}: the images need reports, and {cause} {column}. Name the table with "
-        "--reports TABLE, and another such column with --column study_id=NAME."
-    )
-
-
 def read_dicom(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
     if source.is_file or "image" in options.columns:
         raise RepsNetError(
             f"{source.uri}: give a folder of DICOM files, which are joined to reports by their "
             "tags. For a table that names its images, pass --format table."
         )
-    table, keys = _report_table(source, options)
-    from repsnet.data.readers.dicom_join import DicomJoin  # pydicom is slow to import
+    from repsnet.data.readers.dicom_join import DicomJoin, examine  # pydicom is slow to import
 
-    join = DicomJoin(source, options, log, keys)
+    join = DicomJoin(options, log)
+    reports = given_reports(options, log, join) or _table_reports(source, options, log, join)
+    names = [name for name in source.names if not name.lower().endswith(TABLE_SUFFIXES)]
+    progress = Progress("reading DICOM headers", len(names))
+    for name in names:
+        join.add(name, examine(source.file(name), join.tags.keywords, reports is None))
+        progress.advance()
+    if not (reports or join.reports):
+        raise _no_table(source, "no table has", options)
+    if not join.studies.files and not log.faults:
+        raise RepsNetError(f"{source.uri}: the folder has no DICOM image. Check the path.")
+    yield from (reports or document_reports(join.reports, options, join)).rows()
+    join.finish()
+
+
+def given_reports(options: IngestOptions, log: IngestLog, join: "DicomJoin") -> StudyReports | None:
+    """Those of --reports."""
+    if not options.reports:
+        return None
+    location = Source(absolute(options.reports))
+    others = [name for name in location.names if not name.lower().endswith(TABLE_SUFFIXES)]
+    is_named = any(name.lower().endswith((".hl7", ".hl7.gz")) for name in others)
+    if is_named or common.any_opens(location, others, _HL7.search):
+        from repsnet.data.readers.oru import read_oru
+
+        return document_reports(read_oru(location, options, log, join.place), options, join)
+    if not (reports := _table_reports(location, options, log, join)):
+        raise _no_table(location, "no table has", options)
+    return reports
+
+
+def document_reports(
+    reports: Sequence[Report], options: IngestOptions, join: "DicomJoin"
+) -> StudyReports:
+    given = options.given or options
+    if given.columns.keys() - {"study_id"} or given.fields or given.keep:
+        raise RepsNetError(
+            "--column, --field and --keep are for a table, and these reports are documents. "
+            "Choose their text with --section and --heading, and keep a DICOM tag with --tag."
+        )
+    return StudyReports(
+        lambda: (key for report in reports if report.is_final for key in report.keys),
+        partial(join.rows_of, reports),
+    )
+
+
+def _table_reports(
+    location: Source, options: IngestOptions, log: IngestLog, join: "DicomJoin"
+) -> StudyReports | None:
+    named = options.columns.get("study_id")
+    found = {
+        name: [column for column in header if simplified(column) == simplified(named)]
+        if named
+        else _key_columns(header)
+        for name, header in _headers(location, options).items()
+    }
+    if not (tables := [name for name, columns in found.items() if columns]):
+        return None
+    if tables[1:] and not options.reports:
+        raise _no_table(location, "several tables have", options)
+    table = location if options.reports else Source(location.file(tables[0]))
+    keys = found[tables[0]]  # the columns that may name a study
     columns = {**options.columns, "study_id": keys[0]}
     table_options = options.model_copy(update={"columns": columns, "keep": (*options.keep, *keys)})
-    for row in read_tables(table, table_options, log, images=False):
-        try:
-            yield join.with_study(row)
-        except BadRowError as error:
-            log.fault(row.where, error)
-    join.finish()
+    hidden = {key for key in keys if simplified(key) not in map(simplified, options.keep)}
+
+    def values(row: SourceRow) -> list[str]:
+        return [value for key in keys if (value := Record("", row.metadata).identifier(key))]
+
+    def all_values() -> Iterator[str]:
+        for row in read_tables(table, table_options, IngestLog(), images=False):
+            with suppress(BadRowError):  # logged when the row is joined
+                yield from values(row)
+
+    def rows() -> Iterator[SourceRow]:
+        for row in read_tables(table, table_options, log, images=False):
+            unnamed = replace(
+                row,
+                study_id=None,
+                answers=tuple(replace(answer, id=None) for answer in row.answers),
+                metadata={key: text for key, text in row.metadata.items() if key not in hidden},
+            )
+            try:
+                yield from join.with_study(unnamed, values(row))
+            except BadRowError as error:
+                log.fault(row.where, error)
+
+    return StudyReports(all_values, rows)
+
+
+def _no_table(location: Source, cause: str, options: IngestOptions) -> RepsNetError:
+    named = options.columns.get("study_id")
+    column = f'the column "{named}"' if named else "an accession_number or study_uid column"
+    return RepsNetError(
+        f"{location.uri}: the images need reports, and {cause} {column}. Name the table or HL7 "
+        "files with --reports TABLE, and another such column with --column study_id=NAME."
+    )

@@ -57,10 +57,7 @@ def open_tables(
 
 def read_text(uri: str, name: str, log: IngestLog, encoding: str | None = None) -> str:
     """A text file within the size limit, which may be gzipped."""
-    data = _content(uri, name)
-    if data.startswith(b"\x1f\x8b"):
-        data = _unzipped(data, name)
-    decoded = decode(data, encoding)
+    decoded = decode(read_unzipped(uri, name), encoding)
     if not decoded or re.search(r"[\x01-\x08]", decoded.text[:4096]):
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise RepsNetError(
@@ -70,6 +67,11 @@ def read_text(uri: str, name: str, log: IngestLog, encoding: str | None = None) 
     if decoded.encoding == WESTERN and not encoding:
         log.note(f"{name} was read as Windows-1252. If accents look wrong, pass --encoding.")
     return decoded.text.rstrip("\0\x1a")  # padding, and DOS's end of file
+
+
+def read_unzipped(uri: str, name: str) -> bytes:
+    data = _content(uri, name)
+    return _unzipped(data, name) if data.startswith(b"\x1f\x8b") else data
 
 
 def _content(uri: str, name: str) -> bytes:

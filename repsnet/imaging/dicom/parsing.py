@@ -24,6 +24,8 @@ DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError),
     StopIteration,
 )
+# Basic Text, Enhanced, Comprehensive and Comprehensive 3D SR. Others hold doses, key images or CAD.
+REPORT_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.88.{kind}" for kind in (11, 22, 33, 34))
 _CHUNK = 2**16
 
 
