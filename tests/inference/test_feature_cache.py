@@ -1,5 +1,10 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
 import torch
 
+from repsnet.inference.predictor import Predictor
 from repsnet.models.feature_cache import FeatureCache
 from repsnet.storage import files
 
@@ -32,3 +37,37 @@ def test_a_damaged_entry_counts_as_absent(tmp_path):
     [file] = tmp_path.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-1])
     assert cache.read(FIRST) is None
+
+
+@pytest.fixture
+def disk(monkeypatch, tmp_path):
+    """The node's, with 100 bytes in all."""
+    usage = SimpleNamespace(total=100, free=100)
+    monkeypatch.setenv("REPSNET_CACHE", str(tmp_path))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    return usage
+
+
+def test_copies_from_s3_stop_well_before_the_kubelet_would_evict(bucket, disk, tmp_path):
+    cache = FeatureCache("weights", bucket)
+    cache.write(FIRST, TOKENS)
+    disk.free = 19
+    cache.write(SECOND, TOKENS)
+    assert torch.equal(cache.read(SECOND), TOKENS)
+    assert [file.stem for file in tmp_path.rglob("*.safetensors")] == [FIRST]
+
+
+@pytest.mark.parametrize("in_a_pod", [False, True])
+def test_a_pods_own_cache_stops_there_too_and_answers_are_the_same(
+    debug_run, data, disk, tmp_path, monkeypatch, in_a_pod
+):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    if in_a_pod:
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    disk.free, case = 19, next(data.cases("test"))
+    predictor = Predictor.load(debug_run, ["decoding.max_tokens=3"])
+    [answered] = predictor.answer_cases(data, [case])
+    assert any(tmp_path.rglob("*.safetensors")) != in_a_pod
+    images = [data.image(image.sha256) for image in case.study.images]
+    alone = predictor.answer(images, [example.question for example in case.examples])
+    assert [one.answer for one in answered.answers] == [one.answer for one in alone.answers]

@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pytest
 from ray import cloudpickle, serve
 
 from repsnet.serving import rollout
@@ -32,3 +33,14 @@ def test_the_next_model_is_noticed_after_an_unforeseen_error(monkeypatch, capsys
     rollouts.follow(None, next(releases))
     assert tried == ["unlucky", "next"]
     assert "the model in service stays. the controller is busy" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("cards", "replicas", "on_a_card"), [(1, 1, 1), (4, 4, 1), (4, 2, 1), (2, 4, 2), (4, 9, 3)]
+)
+def test_replicas_spread_over_the_cards_and_leave_room_for_a_roll_out(
+    monkeypatch, cards, replicas, on_a_card
+):
+    monkeypatch.setattr(rollout, "_cards", lambda: cards)
+    share = rollout._gpu_share(replicas)
+    assert (on_a_card + 1) * share > 1 >= on_a_card * share + rollout._SLIVER
