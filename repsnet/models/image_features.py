@@ -26,6 +26,7 @@ from repsnet.models.batching import in_batches
 from repsnet.models.feature_cache import FeatureCache
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.precision import backbone_dtype, encoding_in
+from repsnet.models.transfer import upload
 from repsnet.progress import Progress
 from repsnet.settings.schema import Settings
 
@@ -128,8 +129,9 @@ class ImageFeatures:
         return ImageBatch(images, [len(study.images) for study in studies])
 
     def of_batch(self, batch: ImageBatch) -> ImageTokens:
-        images = torch.from_numpy(batch.images).to(self._vision.device)
-        return ImageTokens.of(images.float() if self.cached else self._encode(images), batch.counts)
+        read, device = torch.from_numpy(batch.images), self._vision.device
+        tokens = upload(read, device).float() if self.cached else self._encode(read)
+        return ImageTokens.of(tokens, batch.counts)
 
     def missing(self, studies: Iterable[Study]) -> list[str]:
         """The hashes of the images that the cache should hold and does not."""

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d
 
+from repsnet.models.transfer import gather_padded, length_mask, spans
+
 
 @dataclass(frozen=True)
 class ImageTokens:
@@ -16,12 +18,12 @@ class ImageTokens:
 
     tokens: Tensor  # (studies, images, 1 + regions, channels); the first sums up the image
     mask: Tensor  # (studies, images)
+    counts: Sequence[int]  # each study's images, which the host need not read from `mask`
 
     @classmethod
     def of(cls, tokens: Tensor, counts: list[int]) -> Self:
-        padded = nn.utils.rnn.pad_sequence(list(tokens.split(counts)), batch_first=True)
-        sizes = torch.tensor(counts, device=tokens.device)
-        return cls(padded, torch.arange(padded.shape[1], device=tokens.device) < sizes[:, None])
+        padded = gather_padded(tokens, spans(counts), max(counts))
+        return cls(padded, length_mask(counts, max(counts), tokens.device), counts)
 
     @classmethod
     def joined(cls, studies: Sequence["ImageTokens"]) -> Self:

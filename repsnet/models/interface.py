@@ -25,6 +25,7 @@ from repsnet.models.image_features import ImageEncoder, ImageFeatures
 from repsnet.models.image_tokens import ImageTokens, NormalisedFeatures, Standardiser
 from repsnet.models.planner import Planner, PlannerPrediction
 from repsnet.models.task import Task
+from repsnet.models.transfer import upload
 from repsnet.retrieval.entries import SearchFilter
 from repsnet.settings.schema import DecodingConfig, Settings
 from repsnet.text.words import words
@@ -42,10 +43,22 @@ class Encoded:
     questions: Sequence[str]
     study: Tensor  # (questions,), the study of each
     field: Tensor  # (questions,), its index in `task.fields`, or -1
+    study_numbers: Sequence[int]  # `study`, on the host
 
     def __getitem__(self, rows: Sequence[int]) -> Self:
-        questions, index = [self.questions[row] for row in rows], list(rows)
-        return replace(self, questions=questions, study=self.study[index], field=self.field[index])
+        """Every tensor that is a field has a row for each question."""
+        index = upload(rows, self.study.device, torch.long)
+        tensors: dict[str, Any] = {
+            name: one.index_select(0, index)
+            for name, one in vars(self).items()
+            if isinstance(one, Tensor)
+        }
+        return replace(
+            self,
+            questions=[self.questions[row] for row in rows],
+            study_numbers=[self.study_numbers[row] for row in rows],
+            **tensors,
+        )
 
 
 @dataclass(frozen=True)
@@ -235,18 +248,30 @@ class Model(nn.Module, ABC, Generic[E, T]):
         return self.generates and self.settings.model.prior.neighbours > 0
 
     def retrieve_for(
-        self, sample: Sample, example: Example, query: Tensor, step: StepContext
-    ) -> list[str]:
-        """The texts that a training example is conditioned on: other patients', or none."""
+        self, encoded: E, samples: Sequence[Sample], examples: Sequence[Example], step: StepContext
+    ) -> list[list[str]]:
+        """The texts that each training example is conditioned on: other patients', or none.
+
+        `encoded` has a row for each example, and `samples` are its studies. The one search is
+        where a step waits for a GPU, since the texts that it finds are the decoder's input.
+        """
         settings = self.settings.model.prior
-        if not settings.neighbours or sample.drops("prior", settings.dropout):
-            return []
+        own = [samples[study] for study in encoded.study_numbers]
+        texts: list[list[str]] = [[] for _ in examples]
+        rows = [row for row, one in enumerate(own) if not one.drops("prior", settings.dropout)]
+        if not settings.neighbours or not rows:
+            return texts
         if settings.source == "own":
-            return [example.answer]
+            return [[one.answer] * (row in rows) for row, one in enumerate(examples)]
         assert step.index is not None
-        where = self.search_filter(example.question, "open")
-        hits = step.index.search(query.numpy(), where, settings.neighbours, sample.study.owner)
-        return [hit.entry.answer for hit in hits]
+        with torch.no_grad():
+            queries = self.queries(encoded).cpu().numpy()[rows]
+        filters = [self.search_filter(examples[row].question, "open") for row in rows]
+        owners = [own[row].study.owner for row in rows]
+        found = step.index.search_others(queries, filters, owners, settings.neighbours)
+        for row, hits in zip(rows, found, strict=True):
+            texts[row] = [hit.entry.answer for hit in hits]
+        return texts
 
     def self_critical(self, data: TrainData) -> Objective:
         raise RepsNetError("train.scst.epochs: this model family does not offer it. Set it to 0.")
@@ -276,8 +301,9 @@ class Model(nn.Module, ABC, Generic[E, T]):
             self.standardiser(images),
             contexts if self.task.uses_context else [None] * len(contexts),
             texts,
-            torch.tensor(study, device=self.device),
-            torch.tensor([self.task.field_number(text) for text in texts], device=self.device),
+            upload(study, self.device),
+            upload([self.task.field_number(text) for text in texts], self.device),
+            study,
         )
 
     def encode_cases(self, dataset: Dataset, cases: Sequence[Case]) -> E:
@@ -359,7 +385,7 @@ class Model(nn.Module, ABC, Generic[E, T]):
         bags = torch.zeros(len(encoded.questions), _WORD_BUCKETS)
         for row, question in enumerate(encoded.questions):
             bags[row, [zlib.crc32(word.encode()) % _WORD_BUCKETS for word in words(question)]] = 1
-        return self.joined_query(encoded, bags.to(self.device))
+        return self.joined_query(encoded, upload(bags, self.device))
 
     @staticmethod
     def joined_query(encoded: Encoded, questions: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from repsnet.retrieval.entries import Vectors
 
 Mask = NDArray[np.bool_]
 Neighbours = tuple[Vectors, NDArray[np.int64]]  # similarities, and row numbers within the shard
+NONE: Neighbours = np.empty(0, np.float32), np.empty(0, np.int64)
 
 _BITS = 6
 _NPROBE = 32  # chosen with `benchmarks/index.py --tune`
@@ -80,17 +81,30 @@ class VectorIndex:
             with _gpu_lock:
                 self._gpu_index = faiss.index_cpu_to_gpu(_gpu_resources(), device, flat)
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return self._gpu_index is not None
+
+    def shortlists(self, queries: Vectors) -> list[Neighbours]:
+        """Many of each query's nearest keys, in order, from one search with no filter.
+
+        A compressed index on the CPU gives none: unfiltered, its lists would miss a rare kind.
+        """
+        count = min(_GPU_MAX_K, self.index.ntotal)
+        if self._gpu_index is not None:
+            with _gpu_lock:
+                found = self._gpu_index.search(queries, count)
+        elif self.is_exact and count:
+            found = self.index.search(queries, count)
+        else:
+            return [NONE] * len(queries)
+        return [_drop_last_ties(*_sorted(*one)) for one in zip(*found, strict=True)]
+
     def nearest(self, query: Vectors, allowed: Mask, count: int) -> Neighbours:
         """About `count` of the nearest allowed keys, in order; at least one, if any is allowed."""
         available = int(np.count_nonzero(allowed))
         if not available:
-            return np.empty(0, np.float32), np.empty(0, np.int64)
-        if self._gpu_index is not None:  # it takes no filter, so take many and filter them here
-            with _gpu_lock:
-                found = self._gpu_index.search(query[None], min(_GPU_MAX_K, len(allowed)))
-            similarities, ids = _drop_last_ties(*_sorted(*found))
-            if (kept := allowed[ids]).any():
-                return similarities[kept], ids[kept]
+            return NONE
         while True:
             similarities, ids = _sorted(*self._scan(query, allowed, min(count, available)))
             if count >= available or not self.is_exact:

@@ -19,7 +19,7 @@ from repsnet.retrieval.entries import (
     from_tables,
     to_table,
 )
-from repsnet.retrieval.faiss_index import Mask, VectorIndex
+from repsnet.retrieval.faiss_index import NONE, Mask, Neighbours, VectorIndex
 from repsnet.text.answers import normalise_question
 
 __all__ = [
@@ -64,11 +64,21 @@ class Shard:
         queries: Vectors,
         filters: Sequence[SearchFilter],
         count: int,
-        exclude_owner: str | None = None,
+        exclude_owners: Sequence[str] = (),
     ) -> list[list[Hit]]:
+        """Training, which names owners, and a GPU make one search for all queries.
+
+        Otherwise each has its own, so that no similarity's rounding depends on the batch.
+        """
+        shortlists = [NONE] * len(filters)
+        if filters and (exclude_owners or self.vector_index.is_on_gpu):
+            shortlists = self.vector_index.shortlists(queries)
+        owners: Sequence[str | None] = exclude_owners or [None] * len(filters)
         return [
-            self._search(query, self._allowed(search_filter, exclude_owner), count)
-            for query, search_filter in zip(queries, filters, strict=True)
+            self._search(query, self._allowed(search_filter, owner), count, shortlist)
+            for query, search_filter, owner, shortlist in zip(
+                queries, filters, owners, shortlists, strict=True
+            )
         ]
 
     def _allowed(self, search_filter: SearchFilter, exclude_owner: str | None) -> Mask:
@@ -84,15 +94,18 @@ class Shard:
             allowed = allowed & (owners != codes.get(exclude_owner, -1))
         return allowed
 
-    def _search(self, query: Vectors, allowed: Mask, count: int) -> list[Hit]:
+    def _search(
+        self, query: Vectors, allowed: Mask, count: int, shortlist: Neighbours
+    ) -> list[Hit]:
         ids: list[int] = []
         similarities: list[float] = []
         while len(ids) < count:
             if ids:  # a common answer filled the candidates with its copies
                 allowed = allowed & ~np.isin(self._answers, self._answers[ids])
-            scores, candidates = self.vector_index.nearest(
-                query, allowed, max(_MIN_CANDIDATES, 4 * count)
-            )
+            scores, candidates = (part[allowed[shortlist[1]]] for part in shortlist)
+            if not len(candidates):
+                wanted = max(_MIN_CANDIDATES, 4 * count)
+                scores, candidates = self.vector_index.nearest(query, allowed, wanted)
             if not len(candidates):
                 break
             first = np.sort(np.unique(self._answers[candidates], return_index=True)[1])
@@ -143,19 +156,16 @@ class AnswerIndex:
         parts = (shard.search_all(queries, filters, count) for shard in self.shards)
         return SearchResult(merge(parts, len(filters), count))
 
-    def search(
-        self,
-        query: Vectors,
-        search_filter: SearchFilter,
-        count: int,
-        exclude_owner: str | None = None,
-    ) -> list[Hit]:
-        """The nearest `count` distinct answers, without those of `exclude_owner`."""
-        parts = (
-            shard.search_all(query[None], [search_filter], count, exclude_owner)
-            for shard in self.shards
-        )
-        return merge(parts, 1, count)[0]
+    def search(self, query: Vectors, search_filter: SearchFilter, count: int) -> list[Hit]:
+        """The nearest `count` distinct answers."""
+        return self.search_all(query[None], [search_filter], count).hits[0]
+
+    def search_others(
+        self, queries: Vectors, filters: Sequence[SearchFilter], owners: Sequence[str], count: int
+    ) -> list[list[Hit]]:
+        """For each query, the nearest `count` distinct answers that are not its owner's."""
+        parts = (shard.search_all(queries, filters, count, owners) for shard in self.shards)
+        return merge(parts, len(filters), count)
 
 
 def shard_rows(entries: int, shards: int) -> list[range]:

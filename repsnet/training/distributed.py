@@ -7,8 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.distributed import ReduceOp, all_reduce
+from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
@@ -206,7 +205,7 @@ class FullySharded(_Wrapped):
         """Take part in gathering the units that other workers need, earliest first."""
         while True:
             earliest = torch.tensor(wanted, device=self.dist.device)
-            all_reduce(earliest, ReduceOp.MIN)
+            distributed.all_reduce(earliest, distributed.ReduceOp.MIN)
             if (number := int(earliest)) == wanted:
                 return
             self._units[number].unshard()

@@ -66,7 +66,9 @@ def test_a_cell_is_the_answers_sensitivity_to_a_region_that_favours_it(
     regions = views.tokens[0, 0, 1:] + (standard - standard.detach()) * scale.region_std
     first = regions.amax(dim=0) if backbone == "resnet" else views.tokens[0, 0, 0]
     tokens = torch.cat([first[None], regions])[None, None]
-    encoded = network.encode(ImageTokens(tokens, views.mask), [None], [[SIDE_QUESTION]])
+    encoded = network.encode(
+        ImageTokens(tokens, views.mask, views.counts), [None], [[SIDE_QUESTION]]
+    )
     chance = network.probabilities(encoded)[0, label]
     [slope] = torch.autograd.grad(chance, standard)
 

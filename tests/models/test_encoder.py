@@ -42,7 +42,7 @@ def test_a_padded_batch_equals_bilinear_attention_written_out(fusion):
         )
         for q, (s, n) in enumerate(zip(study, lengths, strict=True))
     ]
-    torch.testing.assert_close(fusion(seen, words, torch.tensor(study)), torch.stack(expected))
+    torch.testing.assert_close(fusion(seen, words, study), torch.stack(expected))
 
 
 def test_the_contrastive_loss_is_equation_2_in_both_directions():

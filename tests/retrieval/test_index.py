@@ -1,6 +1,7 @@
 """Searching, against a plain sort of every entry."""
 
 from dataclasses import replace
+from unittest import mock
 
 import faiss
 import numpy as np
@@ -66,10 +67,12 @@ sizes, counts = (
 def test_any_shards_give_the_nearest_different_answers_of_other_patients(seed, size, count, shards):
     entries, keys, queries = tied(seed, size, 4, whole=True)  # sums of whole numbers are exact
     index = AnswerIndex.build(entries, keys, shards)
-    for query, search_filter, exclude_owner in zip(
-        queries, FILTERS, [None, "p0", "p1", None], strict=True
-    ):
-        hits = index.search(query, search_filter, count, exclude_owner)
+    owners = ["nobody", "p0", "p1", "nobody"]
+    with mock.patch("repsnet.retrieval.faiss_index._GPU_MAX_K", 64):  # some shortlists run out
+        found = index.search_others(queries, FILTERS, owners, count)
+    found += index.search_all(queries, FILTERS, count).hits
+    asked = [*queries] * 2, [*FILTERS] * 2, owners + [None] * len(owners)
+    for hits, query, search_filter, exclude_owner in zip(found, *asked, strict=True):
         expected = brute_force(entries, keys, query, search_filter, count, exclude_owner)
         assert [hit.entry for hit in hits] == expected
         assert [hit.similarity for hit in hits] == [

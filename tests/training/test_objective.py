@@ -5,6 +5,7 @@ import torch
 
 from repsnet.data.ingest import ingest
 from repsnet.data.phantoms import write_phantoms
+from repsnet.data.schema import Case
 from repsnet.distributed import DistContext
 from repsnet.findings.labeller import labeller_for
 from repsnet.findings.vocabulary import load_vocabulary
@@ -42,8 +43,9 @@ def gradients(parts, studies):
 def retrieved_for_first_report(parts, index):
     sample = parts.data.samples[0]
     report = next(row for row in sample.examples if row.kind == "open")
-    step = StepContext({}, CPU, index)
-    return report, parts.model.retrieve_for(sample, report, torch.ones(16), step)
+    encoded = parts.model.encode_cases(parts.data.dataset, [Case(sample.study, (report,))])
+    [found] = parts.model.retrieve_for(encoded, [sample], [report], StepContext({}, CPU, index))
+    return report, found
 
 
 def test_a_study_never_retrieves_its_own_report_or_its_patients(components):

@@ -4,22 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 import torch
 from cachetools import LRUCache
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from repsnet.devices import inference_dtype
 from repsnet.models.encoders.backbones import Backbone
 from repsnet.models.encoders.freezing import freeze
 from repsnet.models.precision import encoding_in
+from repsnet.models.transfer import length_mask, pad_rows, upload
 from repsnet.settings.schema import EncoderConfig
 
 _CACHE_BYTES = 256 * 2**20
 _CHUNK = 16
 _SHORT = 4  # a product of fewer rows takes another path through MKL
+_FULL_ATTENTION = ("bert", "distilbert", "roberta", "xlm-roberta")  # no layer has a window
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,6 @@ class TextFeatures:
 
     tokens: Tensor  # (texts, length, width)
     mask: Tensor  # (texts, length)
-
-    def first(self, count: int) -> "TextFeatures":
-        return TextFeatures(self.tokens[:, :count], self.mask[:, :count])
 
     @property
     def pooled(self) -> Tensor:
@@ -63,6 +61,12 @@ class TextEncoder(nn.Module):
         return len(self._tokenizer.encode(text).ids)
 
     def forward(self, texts: Sequence[str], max_tokens: int) -> TextFeatures:
+        rows = self.unpadded(texts, max_tokens)
+        padded = pad_rows(rows)
+        return TextFeatures(padded, length_mask([*map(len, rows)], padded.shape[1], padded.device))
+
+    def unpadded(self, texts: Sequence[str], max_tokens: int) -> list[Tensor]:
+        """(length, width) for each text."""
         encoded = {text: self._cache.get((text, max_tokens)) for text in texts}
         missing = [text for text, known in encoded.items() if known is None]
         self._tokenizer.enable_truncation(min(max_tokens, self._max_length))
@@ -74,9 +78,7 @@ class TextEncoder(nn.Module):
                 encoded[text] = tokens
                 if self.frozen:
                     self._cache[text, max_tokens] = tokens.clone()
-        rows = [row for text in texts if (row := encoded[text]) is not None]
-        padded = pad_sequence(rows, batch_first=True)
-        return TextFeatures(padded, _mask([len(row) for row in rows], padded.device))
+        return [row for text in texts if (row := encoded[text]) is not None]
 
     def _chunks(self, ids: dict[str, Tensor]) -> Iterator[list[str]]:
         """Group texts into batches, unpadded where their features are cached.
@@ -105,7 +107,7 @@ class TextEncoder(nn.Module):
         if not ids:
             return []
         table = self.backbone.get_input_embeddings()  # type: ignore[operator]
-        words = table(torch.cat(ids).to(table.weight.device))
+        words = table(upload(torch.cat(ids), table.weight.device))
         return list(words.split([len(row) for row in ids]))
 
     def _encode(self, words: list[Tensor]) -> list[Tensor]:
@@ -113,13 +115,18 @@ class TextEncoder(nn.Module):
         dtype = inference_dtype(device, self._precision)
         with encoding_in(dtype, device, frozen=self.frozen, training=self.training):
             hidden = self.backbone(
-                inputs_embeds=pad_sequence(words, batch_first=True),
-                attention_mask=_mask(lengths, device),
+                inputs_embeds=pad_rows(words),
+                attention_mask=self._attention_mask(lengths, device),
             ).last_hidden_state
         if dtype != torch.float32:
             hidden = hidden.float()  # for the heads
         return [row[:length] for row, length in zip(hidden, lengths, strict=True)]
 
-
-def _mask(lengths: list[int], device: torch.device) -> Tensor:
-    return torch.arange(max(lengths), device=device) < torch.tensor(lengths, device=device)[:, None]
+    def _attention_mask(self, lengths: list[int], device: torch.device) -> Tensor | None:
+        """For SDPA, transformers would wait for the device to see whether a 2-D one is needed."""
+        config: Any = self.backbone.config
+        whole = config.model_type in _FULL_ATTENTION and config._attn_implementation == "sdpa"
+        if whole and min(lengths) == max(lengths):
+            return None
+        mask = length_mask(lengths, max(lengths), device)
+        return mask[:, None, None] if whole else mask

@@ -12,6 +12,7 @@ from repsnet.models.encoders.freezing import freeze
 from repsnet.models.encoders.layout import TokenLayout, find_layout
 from repsnet.models.encoders.transformers_vision import hidden_state
 from repsnet.models.image_tokens import pool_regions
+from repsnet.models.transfer import upload
 from repsnet.settings.schema import VisionConfig
 
 _LAYOUTS: dict[tuple[str, int | None, int], TokenLayout] = {}  # by config, layers and image size
@@ -54,7 +55,7 @@ class VisionEncoder(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """8-bit pixels (images, 3, size, size) to tokens (images, 1 + grid², channels)."""
-        pixels = (pixels.to(self.device) / 255 - self.mean) / self.std
+        pixels = (upload(pixels, self.device) / 255 - self.mean) / self.std
         if not self.frozen:
             return self._tokens(pixels)
         # Rounded as the cache holds them, so cached and fresh features agree.

@@ -15,7 +15,7 @@ from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 
 from repsnet.devices import computing_in
 from repsnet.models.decoding import Hypothesis, Streamer, beam_search, growing_attention
-from repsnet.models.repsnet.decoder import Decoder
+from repsnet.models.repsnet.decoder import Decoder, additive
 from repsnet.models.repsnet.kv_cache import PreallocatedLayer
 from repsnet.models.repsnet.memory import Memory
 from repsnet.settings.schema import DecodingConfig
@@ -56,8 +56,8 @@ class BeamCache:
         shown, device = decoder.prefix_mask(memory), memory.tokens.device
         self._position = torch.zeros((), dtype=torch.long, device=device)
         # Added to the attention scores: (texts, 1, beams, cached tokens).
-        self._mask = _additive(shown)[:, None, None].expand(-1, 1, beams, -1)
-        self._itself = _additive(torch.eye(beams, dtype=torch.bool, device=device))
+        self._mask = additive(shown)[:, None, None].expand(-1, 1, beams, -1)
+        self._itself = additive(torch.eye(beams, dtype=torch.bool, device=device))
 
     def step(self, last: Tensor) -> Tensor:
         tokens = last.view(-1, self._beams)
@@ -73,7 +73,3 @@ class BeamCache:
         self._memory, self._mask = self._memory[texts], self._mask[texts]
         for cache in self._caches:
             cache.batch_select_indices(texts)
-
-
-def _additive(shown: Tensor) -> Tensor:
-    return torch.where(shown, 0.0, -torch.inf)

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
-from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 from transformers.cache_utils import Cache
 from transformers.pytorch_utils import Conv1D
 
 from repsnet.models.encoders.backbones import Backbone
+from repsnet.models.gpu_path import takes_gpu_path
 from repsnet.models.repsnet.kv_cache import PrefixLayer
 from repsnet.models.repsnet.memory import Memory, round_up
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
+from repsnet.models.transfer import upload
 from repsnet.settings.schema import DecoderConfig
 
 _IGNORED = -100
@@ -59,7 +60,8 @@ class Decoder(nn.Module):
         """Logits after each of `tokens`. `mask` covers what is cached, and then these."""
         given = {}
         if self.prefix is None:
-            given = {"encoder_hidden_states": memory.tokens, "encoder_attention_mask": memory.mask}
+            shown = additive(memory.mask[:, None, None])
+            given = {"encoder_hidden_states": memory.tokens, "encoder_attention_mask": shown}
         words = self.backbone.get_input_embeddings()(tokens)
         if memory.findings_bias is not None:
             words = words + memory.findings_bias[:, None]
@@ -81,24 +83,36 @@ class Decoder(nn.Module):
         cache, length = None, tokens.shape[1]
         if self.prefix is not None:
             cache = Cache(layers=[PrefixLayer(*layer) for layer in self.prefix_layers(memory)])
-        mask = pad(self.prefix_mask(memory), (0, length), value=True)
-        return self.logits(memory, tokens, torch.arange(length, device=tokens.device), mask, cache)
+        # Given a 2-D mask, transformers would wait for the device to see whether it is needed.
+        shown, positions = self.prefix_mask(memory), torch.arange(length, device=tokens.device)
+        causal = pad(positions <= positions[:, None], (shown.shape[1], 0), value=True)
+        mask = additive(pad(shown, (0, length), value=True)[:, None, None] & causal)
+        return self.logits(memory, tokens, positions, mask, cache)
 
     def text_losses(self, memory: Memory, texts: Sequence[Sequence[int]]) -> Tensor:
         """Each text's negative log-likelihood, summed over its tokens."""
-        device = memory.tokens.device
+        if takes_gpu_path(memory.tokens.device) or len(texts) <= _CHUNK:
+            return self._in_one_pass(memory, texts)  # on a GPU, launches cost more than padding
         order = torch.tensor([len(text) for text in texts]).argsort(stable=True)
-        losses = []
-        for rows in order.tensor_split(-(-len(texts) // _CHUNK)):
-            chunk = [torch.tensor(texts[row]) for row in rows.tolist()]
-            targets = pad_sequence(chunk, batch_first=True, padding_value=_IGNORED).to(device)
-            spare = min(round_up(targets.shape[1]), self.longest) - targets.shape[1]
-            targets = pad(targets, (0, spare), value=_IGNORED)
-            inputs = pad(targets[:, :-1].clamp(min=0), (1, 0), value=self.vocabulary.start)
-            logits = self(memory[rows.to(device)].trimmed(), inputs)
-            loss = cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
-            losses.append(loss.view_as(targets).sum(dim=1))
-        return torch.cat(losses)[order.argsort().to(device)]
+        losses = [
+            self._in_one_pass(memory[rows].trimmed(), [texts[row] for row in rows.tolist()])
+            for rows in order.tensor_split(-(-len(texts) // _CHUNK))
+        ]
+        return torch.cat(losses)[order.argsort()]
+
+    def _in_one_pass(self, memory: Memory, texts: Sequence[Sequence[int]]) -> Tensor:
+        length = min(round_up(max(map(len, texts))), self.longest)
+        start = self.vocabulary.start
+        padded = [[start, *text, *[_IGNORED] * (length - len(text))] for text in texts]
+        tokens = upload(padded, memory.tokens.device)
+        logits, targets = self(memory, tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
+        losses = cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+        return losses.view_as(targets).sum(dim=1)
+
+
+def additive(shown: Tensor) -> Tensor:
+    """A mask to add to attention scores."""
+    return torch.where(shown, 0.0, -torch.inf)
 
 
 def _keep_tokens(model: PreTrainedModel, tokens: Sequence[int]) -> None:

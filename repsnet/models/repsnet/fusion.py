@@ -1,10 +1,15 @@
 """The bilinear attention network (Kim et al. 2018) that fuses a question with a study."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
 import torch
 from torch import Tensor, nn
 
 from repsnet.models.encoders.text import TextFeatures
 from repsnet.models.image_tokens import NormalisedFeatures
+from repsnet.models.transfer import upload
 
 
 class BilinearAttention(nn.Module):
@@ -29,15 +34,17 @@ class BilinearAttention(nn.Module):
         self.outputs = nn.ModuleList(nn.Linear(width, width) for _ in range(glimpses))
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, features: NormalisedFeatures, words: TextFeatures, study: Tensor) -> Tensor:
+    def forward(
+        self, features: NormalisedFeatures, words: TextFeatures, study: Sequence[int]
+    ) -> Tensor:
         """Joint features (questions, width); question i is about the study `study[i]`."""
         regions = self.region(features.regions)
         regions = regions + (self.rows + self.columns).flatten(0, 1).to(regions.dtype)
         whole = self.whole(self.dropout(features.whole))[:, :, None]
         regions = torch.cat([whole, regions], dim=2).relu()
-        visible = features.mask.repeat_interleave(regions.shape[2], dim=1)[study]  # (questions, R)
         keys, *values = regions.flatten(1, 2).split(self.width, dim=-1)  # (studies, R, width)
-        by_study = _ByStudy(study, len(keys))
+        by_study = _ByStudy(study, len(keys), keys.device)
+        visible = features.mask[by_study.study].repeat_interleave(regions.shape[2], dim=1)
 
         question = self.word(self.dropout(words.tokens))  # (questions, T, width)
         queries = self.query(question).relu()[:, None] * self.rank  # (questions, G, T, width)
@@ -56,14 +63,14 @@ class BilinearAttention(nn.Module):
 class _ByStudy:
     """Multiplies each question's matrix by its study's, without a copy of that per question."""
 
-    def __init__(self, study: Tensor, studies: int) -> None:
-        self._study, self._studies = study, studies
-        earlier = nn.functional.one_hot(study, studies).cumsum(dim=0)
-        self._slot = earlier.gather(1, study[:, None])[:, 0] - 1
-        self._slots = int(self._slot.max()) + 1
+    def __init__(self, study: Sequence[int], studies: int, device: torch.device) -> None:
+        taken: defaultdict[int, count[int]] = defaultdict(count)
+        slots = [next(taken[number]) for number in study]
+        self.study, self._slot = upload([study, slots], device)
+        self._studies, self._slots = studies, max(slots) + 1
 
     def matmul(self, per_question: Tensor, per_study: Tensor) -> Tensor:
         padded = per_question.new_zeros(self._studies, self._slots, *per_question.shape[1:])
-        padded[self._study, self._slot] = per_question
+        padded[self.study, self._slot] = per_question
         product: Tensor = (padded.flatten(1, 2) @ per_study).unflatten(1, (self._slots, -1))
-        return product[self._study, self._slot]
+        return product[self.study, self._slot]

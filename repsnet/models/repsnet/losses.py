@@ -1,7 +1,6 @@
 """RepsNet's supervised losses. Each is a mean over its own kind of row in the global batch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from repsnet.models.repsnet.collator import RepsNetTargets, Target
 from repsnet.models.repsnet.contrastive import contrastive_loss
 from repsnet.models.repsnet.memory import Memory
 from repsnet.models.repsnet.network import Fused, Network
+from repsnet.models.transfer import upload
 
 _KINDS: tuple[Kind, ...] = ("closed", "open")
 
@@ -30,7 +30,7 @@ def supervised_losses(
     if encoded is None:
         return losses
     if closed and network.classifier is not None:
-        labels = torch.tensor([targets[row].label for row in closed], device=network.device)
+        labels = upload([targets[row].label for row in closed], network.device)
         rows = encoded[closed]
         summed = network.classifier.loss(rows.joint, rows.field, labels)
         losses["closed"] = summed / totals["closed"]
@@ -40,8 +40,8 @@ def supervised_losses(
         losses["open"] = texts.sum() / totals["tokens"]
     if network.kind is not None:
         logits = network.kind(encoded.question)[:, 0].float()
-        truth = logits.new_tensor([one.example.kind == "open" for one in targets])
-        weight = logits.new_tensor([0.5 / totals[one.example.kind] for one in targets])
+        kinds = [(one.example.kind == "open", 0.5 / totals[one.example.kind]) for one in targets]
+        truth, weight = upload(kinds, network.device, torch.float32).T
         losses["kind"] = binary_cross_entropy_with_logits(logits, truth, weight, reduction="sum")
     return losses
 
@@ -54,14 +54,10 @@ def training_memory(
     step: StepContext,
 ) -> Memory:
     """The decoder trains on the true findings, and on other patients' reports."""
-    chosen = encoded[rows]
-    samples = [batch.samples[study] for study in chosen.study.tolist()]
-    queries = network.queries(replace(chosen, joint=chosen.joint.detach())).detach().cpu()
-    retrieved = [
-        network.retrieve_for(sample, batch.targets.rows[row].example, query, step)
-        for sample, row, query in zip(samples, rows, queries, strict=True)
-    ]
-    return network.memory(chosen, [sample.findings for sample in samples], retrieved)
+    chosen, examples = encoded[rows], [batch.targets.rows[row].example for row in rows]
+    findings = [batch.samples[study].findings for study in chosen.study_numbers]
+    retrieved = network.retrieve_for(chosen, batch.samples, examples, step)
+    return network.memory(chosen, findings, retrieved)
 
 
 def _contrast(
@@ -84,7 +80,7 @@ def _contrast(
         before = sum(rank < dist.rank for rank, _ in matches)
         queries, keys = dist.all_gather_with_grad(pairs, before, len(matches)).chunk(2, dim=1)
         numbers = {match: number for number, (_, match) in enumerate(matches)}
-        same = torch.tensor([numbers[match] for _, match in matches], device=network.device)
+        same = upload([numbers[match] for _, match in matches], network.device)
         with torch.autocast(network.device.type, enabled=False):
             summed = contrastive_loss(queries, keys, same[:, None] == same, settings.temperature)
         loss = loss + settings.weight * summed / step.totals[f"{kind} matches"]

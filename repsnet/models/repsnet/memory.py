@@ -1,15 +1,14 @@
 """What the decoder is told: the images, the question, the closed findings and the prior context."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
 
-from repsnet.models.encoders.text import TextFeatures
-from repsnet.models.image_tokens import NormalisedFeatures, pool_regions
+from repsnet.models.image_tokens import pool_regions
+from repsnet.models.interface import Encoded
+from repsnet.models.transfer import gather_padded, length_mask, spans
 
 
 def round_up(length: int) -> int:
@@ -62,32 +61,49 @@ class Connector(nn.Module):
 
     def forward(
         self,
-        features: NormalisedFeatures,
-        study: Tensor,
+        encoded: Encoded,
         joint: Tensor,
         findings: Sequence[Sequence[int]],
-        prior: Sequence[TextFeatures | None],
+        prior: Sequence[Sequence[Tensor]],
     ) -> Memory:
-        """One row for each text to write; `findings` holds places in `task.values`."""
+        """One row for each text to write.
+
+        `findings` holds places in `task.values`, and `prior` each retrieved text's token features.
+        """
+        features = encoded.features
         regions = pool_regions(features.regions.flatten(0, 1), self.grid)
         regions = self.region(self.dropout(regions)) + self.position
         whole = self.whole(self.dropout(features.whole))[:, :, None]
         images = torch.cat([whole, regions.unflatten(0, features.mask.shape)], dim=2)
-        questions = self.joint(joint)
-        rows = []
-        for row, number in enumerate(study.tolist()):
-            parts = [questions[row : row + 1], images[number, features.mask[number]].flatten(0, 1)]
-            if self.finding is not None:
-                parts.append(self.finding.weight[list(findings[row])])
-            if self.prior is not None and (words := prior[row]) is not None:
-                with torch.autocast(joint.device.type, enabled=False):  # small, and of any length
-                    parts.append(self.prior(words.tokens[words.mask].float()))
-            rows.append(torch.cat(parts))
-        tokens = pad_sequence(rows, batch_first=True)
-        tokens = pad(tokens, (0, 0, 0, round_up(tokens.shape[1]) - tokens.shape[1]))
-        lengths = torch.tensor([len(row) for row in rows], device=tokens.device)
-        mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
+        _, most_images, image_tokens, _ = images.shape
+
+        # All tokens in one table, from which each text picks its own.
+        table, picks = [self.joint(joint)], [[row] for row in range(len(joint))]
+
+        def add(tokens: Tensor, places: Iterable[Iterable[int]]) -> None:
+            start = sum(map(len, table))
+            table.append(tokens)
+            for picked, own in zip(picks, places, strict=True):
+                picked += (start + place for place in own)
+
+        stride, counts = most_images * image_tokens, encoded.images.counts
+        add(
+            images.flatten(0, 2),
+            (
+                range(n * stride, n * stride + counts[n] * image_tokens)
+                for n in encoded.study_numbers
+            ),
+        )
+        if self.finding is not None:
+            add(self.finding.weight, findings)
+        if self.prior is not None and any(prior):
+            words = torch.cat([text for own in prior for text in own]).float()
+            with torch.autocast(joint.device.type, enabled=False):  # small, and of any length
+                add(self.prior(words), spans(sum(map(len, own)) for own in prior))
+        lengths = [len(picked) for picked in picks]
+        tokens = gather_padded(torch.cat(table), picks, round_up(max(lengths)))
+        mask = length_mask(lengths, tokens.shape[1], tokens.device)
         if self.cue is None:
             return Memory(tokens, mask)
-        cues = [self.cue.weight[list(told)].sum(dim=0) for told in findings]
-        return Memory(tokens, mask, torch.stack(cues))
+        cues = gather_padded(self.cue.weight, findings, max(map(len, findings)))
+        return Memory(tokens, mask, cues.sum(dim=1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +29,7 @@ from repsnet.models.repsnet.kernel_head import KernelRidgeHead
 from repsnet.models.repsnet.memory import Connector, Memory
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
 from repsnet.models.task import Task
+from repsnet.models.transfer import spans, upload
 from repsnet.settings.schema import DecodingConfig, Settings
 from repsnet.text.answers import normalise_question
 
@@ -40,10 +40,6 @@ class Fused(Encoded):
 
     question: Tensor  # (questions, text width); no columns without a text encoder
     joint: Tensor  # (questions, width)
-
-    def __getitem__(self, rows: Sequence[int]) -> Self:
-        own, index = super().__getitem__(rows), list(rows)
-        return replace(own, question=self.question[index], joint=self.joint[index])
 
 
 class Network(Model[Fused, RepsNetTargets]):
@@ -137,12 +133,12 @@ class Network(Model[Fused, RepsNetTargets]):
             words = self._encode_questions(pairs.questions)
             question = words.pooled
         if self.fusion is not None:
-            joint = self.fusion(pairs.features, words, pairs.study)
+            joint = self.fusion(pairs.features, words, pairs.study_numbers)
         else:
             joint = self.unfused(pairs.features.study)[pairs.study]
             joint = joint + self.field_names(pairs.field + 1)
         if self.context is not None and any(contexts):
-            given = torch.tensor([bool(context) for context in contexts], device=self.device)
+            given = upload([bool(context) for context in contexts], self.device)
             limit = self.settings.text.max_answer_tokens
             told = self.encode_text([context or "" for context in contexts], limit).pooled
             joint = joint + self.context(told * given[:, None])[pairs.study]
@@ -208,8 +204,10 @@ class Network(Model[Fused, RepsNetTargets]):
         told = [[self._told[one] for one in own.items() if one in self._told] for own in findings]
         # Read as far as for the index's keys, so that a frozen encoder reads each report once.
         limit, kept = self.settings.text.max_answer_tokens, self.settings.model.prior.tokens
-        words = [self.encode_text(own, limit).first(kept) if own else None for own in retrieved]
-        return self.memory_builder(encoded.features, encoded.study, encoded.joint, told, words)  # type: ignore[no-any-return]
+        texts = [text for own in retrieved for text in own]
+        read = self.text.unpadded(texts, limit) if self.text and texts else []
+        words = [[read[at][:kept] for at in span] for span in spans(map(len, retrieved))]
+        return self.memory_builder(encoded, encoded.joint, told, words)  # type: ignore[no-any-return]
 
     def input_warnings(self, questions: Sequence[str]) -> Iterator[str]:
         if self.fusion is None and min(map(self.task.field_number, questions)) < 0:

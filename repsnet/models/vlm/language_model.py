@@ -11,6 +11,7 @@ from transformers import Cache, DynamicCache
 
 from repsnet.devices import computing_in, inference_dtype
 from repsnet.models.decoding import decoding_bytes, growing_attention
+from repsnet.models.transfer import upload
 from repsnet.models.vlm.chat import Chat
 from repsnet.models.vlm.token_tree import Prompt, TokenTree
 from repsnet.settings.schema import DecodingConfig, VlmConfig
@@ -56,7 +57,7 @@ class LanguageModel(nn.Module):
 
         def padded(rows: list[list[Any]]) -> Tensor:
             filled = [row + row[-1:] * (width - len(row)) for row in rows]
-            return torch.tensor(filled, device=images.device)
+            return upload(filled, images.device)
 
         tokens = padded([tree.tokens for tree in trees])[:, start:]
         embedded = self.decoder.get_input_embeddings()(tokens.clamp(min=0))
@@ -67,7 +68,7 @@ class LanguageModel(nn.Module):
         def bias(visible: Tensor) -> Tensor:
             return torch.where(visible, 0, -torch.inf)[:, None].to(embedded.dtype)
 
-        visible = torch.stack([tree.visible(start, width) for tree in trees]).to(images.device)
+        visible = upload(torch.stack([one.visible(start, width) for one in trees]), images.device)
         mask: Tensor | dict[str, Tensor] = bias(visible)
         if self._window and self._layer_types != {"full_attention"}:
             depths = padded([tree.depths for tree in trees])

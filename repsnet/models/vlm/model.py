@@ -19,6 +19,7 @@ from repsnet.models.decoding import Hypothesis, Streamer, beam_search
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import Conditioning, CopiedWeights, Encoded, Model, TextGenerator
 from repsnet.models.task import Task
+from repsnet.models.transfer import upload
 from repsnet.models.vlm.base import (
     Base,
     BaseRevision,
@@ -211,7 +212,7 @@ class Vlm(Model[Encoded, VlmTargets]):
             for (row, own), target in zip(places, targets, strict=True)
             for node, token in zip(own, target.tokens, strict=False)
         ]
-        rows, nodes, tokens, opened = torch.tensor(predicted, device=self.device).T
+        rows, nodes, tokens, opened = upload(predicted, self.device).T
         hidden = self.language(trees, self._image_tokens(encoded.images.tokens))[rows, nodes]
         losses = cross_entropy(self.language.logits(hidden), tokens, reduction="none")
         return {
@@ -230,15 +231,14 @@ class Vlm(Model[Encoded, VlmTargets]):
         self, batch: Batch[VlmTargets], encoded: Encoded, step: StepContext
     ) -> list[Conditioning | None]:
         """Texts train on the true findings, and on other patients' reports."""
-        given: list[Conditioning | None] = []
-        queries = self.queries(encoded).cpu()
-        for study, target, query in zip(encoded.study, batch.targets.rows, queries, strict=True):
-            sample, example = batch.samples[int(study)], target.example
-            if example.kind == "open" and target.tokens:
-                retrieved = self.retrieve_for(sample, example, query, step)
-                given.append(Conditioning(sample.findings, target.plan, retrieved))
-            else:
-                given.append(None)
+        targets = batch.targets.rows
+        rows = [row for row, one in enumerate(targets) if one.example.kind == "open" and one.tokens]
+        examples = [targets[row].example for row in rows]
+        retrieved = self.retrieve_for(encoded[rows], batch.samples, examples, step)
+        given: list[Conditioning | None] = [None] * len(targets)
+        for row, texts in zip(rows, retrieved, strict=True):
+            sample = batch.samples[encoded.study_numbers[row]]
+            given[row] = Conditioning(sample.findings, targets[row].plan, texts)
         return given
 
     # Answering
@@ -258,10 +258,10 @@ class Vlm(Model[Encoded, VlmTargets]):
         return adapted.flatten(0, 2)
 
     def prompts(self, encoded: Encoded, given: Sequence[Conditioning | None]) -> list[Prompt]:
-        counts = encoded.images.mask.sum(dim=1).tolist()
+        counts = encoded.images.counts
         stride = encoded.images.mask.shape[1] * self.vision.regions
         prompts = []
-        for study, asked, own in zip(encoded.study.tolist(), encoded.questions, given, strict=True):
+        for study, asked, own in zip(encoded.study_numbers, encoded.questions, given, strict=True):
             text = self.chat.question(self.prompt_text(asked, encoded.contexts[study], own))
             prompts.append(Prompt(self.chat.prefix(counts[study]), study * stride, text))
             if len(prompts[-1]) >= self.language.longest:
