@@ -84,7 +84,8 @@ class Database:
 
     def scrub(self) -> None:
         """Rid the database's files of deleted rows."""
-        with self._connection(isolation_level="AUTOCOMMIT", outside=True) as connection:
+        level = {"isolation_level": "AUTOCOMMIT"} if self._postgres else {}
+        with self._connection(**level, outside=True) as connection:
             if self._postgres:
                 for table in tables.metadata.sorted_tables:
                     connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {table.name}")
@@ -119,8 +120,11 @@ class Database:
 
     def _migrate(self, create: bool) -> None:
         with self.reading() as connection:
-            if self._revision(connection, create) == tables.REVISION:
-                return
+            found = self._revision(connection, create)
+        if not self._postgres:
+            self._use_write_ahead_log()
+        if found == tables.REVISION:
+            return
         from alembic import command, config  # slow to import
 
         settings = config.Config()
@@ -131,6 +135,14 @@ class Database:
             self._revision(connection, create)  # another replica may have been first
             settings.attributes.update(connection=connection, version_table=_VERSION_TABLE)
             command.upgrade(settings, "head")
+
+    def _use_write_ahead_log(self) -> None:
+        """With it, nobody who reads waits for a writer. The file keeps the setting."""
+        for _ in range(20):  # of two that switch a new file at once, one fails without waiting
+            with suppress(DatabaseUnavailableError), self._connection(outside=True) as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                return
+            time.sleep(0.05)
 
     def _revision(self, connection: Connection, create: bool) -> str | None:
         names = sqlalchemy.inspect(connection).get_table_names()
@@ -185,11 +197,6 @@ def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(
         uri, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
     )
-    for _ in range(20):  # of two that switch a new file at once, one fails without waiting
-        with suppress(sqlite3.OperationalError):
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        time.sleep(0.05)
     for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
     return connection

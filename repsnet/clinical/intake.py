@@ -57,7 +57,7 @@ class Intake:
                     change(connection, study, marker=marker)
                 elif connection.scalar(select(passed_over.c.erased).where(*erased)):  # just now
                     connection.execute(delete(studies).where(studies.c.id == study.id))
-                else:
+                elif study.marker != marker:
                     columns = identity_columns(study.tags | one.tags, one.modalities)
                     self._schedule(connection, study, quiet, **columns, marker=marker)
 

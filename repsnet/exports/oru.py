@@ -103,4 +103,4 @@ def _field(value: _Field) -> str:
         return "^".join(map(_field, value)).rstrip("^")
     # Only delimiters: the library would write other letters as code points, which HL7 has not.
     text = _DELIMITER.sub(lambda found: _ESCAPER.escape(found[0]), " ".join(value.splitlines()))
-    return "\\X22\\\\X22\\" if text == '""' else text  # which alone would mean "delete this"
+    return f" {text}" if text == '""' else text  # which alone would mean "delete this"

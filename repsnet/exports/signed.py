@@ -143,10 +143,11 @@ def final_content(report: ReviewedReport, task: Task) -> FinalContent:
         if not line.finding
     ]
     text = "\n\n".join(section.text for section in sections if section.kind == "open")
-    findings = list(_findings(lines, text, task))
+    answers = [section.answer for section in report.sections]
+    has_text = any(answer.kind == "open" for answer in answers)
+    findings = list(_findings(lines, text if has_text else None, task))
     if not sections and not findings:
         raise RepsNetError("report: it is empty. Write it, and sign again.")
-    answers = [section.answer for section in report.sections]
     drafted = "\n\n".join(plain(it.answer) for it in answers if it.kind == "open" and it.answer)
     before = {it.finding.name for it in answers if it.finding and is_positive(it.finding)}
     before |= _stated(drafted, task)
@@ -160,18 +161,18 @@ def _stated(text: str, task: Task) -> set[str]:
     return set(task.labeller.present(text)) if task.labeller else set()
 
 
-def _findings(lines: list[ExportLine], text: str, task: Task) -> Iterator[SignedFinding]:
+def _findings(lines: list[ExportLine], text: str | None, task: Task) -> Iterator[SignedFinding]:
     """The reader's decisions, and the model's flags that the reader has left in the text.
 
     The model's "absent" is left out: a reader who types a finding need not also tick it.
     """
     known = {it.name: it for it in task.vocabulary.findings} if task.vocabulary else {}
-    stated = _stated(text, task)
+    stated = _stated(text or "", task)
     for line in lines:
         if not (finding := line.finding) or finding.status == "not assessed":
             continue
         decided, entry = line.status != "drafted", known.get(finding.name)
-        struck = bool(entry and text) and finding.name not in stated
+        struck = entry and text is not None and finding.name not in stated
         if decided or (is_positive(finding) and not struck):
             yield SignedFinding(
                 name=finding.name,

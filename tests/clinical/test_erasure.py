@@ -1,0 +1,67 @@
+import pytest
+from sqlalchemy import text
+
+from repsnet.clinical import erasure
+from repsnet.clinical.database import is_postgres
+from repsnet.clinical.errors import NotFoundError
+from repsnet.clinical.schemas import Query
+
+from .desk import ANN, amend, arrive, reviewed, set_clock, sighting, sign
+
+
+def deliver(worklist):
+    for destination in ("pacs", "ris"):
+        while claim := worklist.outbox.claim(destination):
+            worklist.outbox.sent(claim)
+
+
+def test_a_removed_patient_is_in_none_of_the_databases_files(worklist, database, request, tmp_path):
+    def stored():
+        folder = tmp_path
+        if is_postgres(database):
+            with worklist.database.writing() as connection:
+                connection.execute(text("ANALYZE; CHECKPOINT"))
+                own = "SELECT oid FROM pg_database WHERE datname = current_database()"
+                folder = request.getfixturevalue("running_postgres").folder / "data" / "base"
+                folder /= str(connection.scalar(text(own)))
+        return b"".join(path.read_bytes() for path in folder.iterdir()).lower()
+
+    hers = {"PatientID": "00777123", "PatientName": "Quixley^Zed"}
+    arrive(worklist, 1)
+    sign(worklist, signed := arrive(worklist, 424242, **hers), reviewed("Zebra lung."))
+    amend(worklist, signed, "Okapi rib.")
+    worklist.save(arrive(worklist, 3, **hers), ANN, reviewed("Tapir hip."), version=0, revision=1)
+    worklist.intake.post([(b"walrus pixels", "")], ANN, "Narwhal pain", hers)
+    traces = b"777123 quixley 1.2.424242 zebra okapi tapir walrus narwhal".split()
+    before = stored()
+    assert [trace for trace in traces if trace not in before] == []
+    assert dict(worklist.remove_patient("777123", ANN)) == {"studies": 3, "reports": 1, "unsent": 4}
+    after = stored()
+    assert [trace for trace in traces if trace in after] == []
+    worklist.intake.sighted([sighting(424242, 5, **hers)], 0)  # the PACS still has it
+    assert [entry.id for entry in worklist.page(Query(show="all")).items] == [1]
+    assert worklist.audit.page(signed).items[0].action == "removed"
+    assert worklist.remove_patient("777123", ANN).studies == 0
+    with pytest.raises(NotFoundError):
+        worklist.remove_patient("unknown", ANN)
+
+
+def test_retention_erases_only_what_is_closed_and_delivered(worklist):
+    old, amended, late, dismissed, unsent, unread = (arrive(worklist, n) for n in range(1, 7))
+    for study in (old, amended, late):
+        sign(worklist, study)
+    arrive(worklist, 3, instances=2)
+    worklist.dismiss(dismissed, ANN, version=0, revision=1)
+    set_clock(worklist, days=2)
+    amend(worklist, amended, "More.")
+    deliver(worklist)
+    set_clock(worklist)
+    sign(worklist, unsent)
+    set_clock(worklist, days=31)
+    assert erasure.expire(worklist.database, worklist.audit, 30) == 2
+    worklist.intake.sighted([sighting(1)], 0)
+    left = {entry.id for entry in worklist.page(Query(show="all")).items}
+    assert left == {amended, late, unsent, unread}
+    assert worklist.audit.page(old).items[0].study_uid == "1.2.1"
+    worklist.remove_patient("P1", ANN)
+    assert {event.study_uid for event in worklist.audit.page(old).items} == {None}
