@@ -11,7 +11,7 @@ provider:
   cache_stopped_nodes: false  # a stopped node's disk would keep patients' data
 
 auth:
-  ssh_user: ubuntu
+  ssh_user: ubuntu  # it must be user 1000, as in the image, or Ray cannot read its token
 
 docker:
   container_name: repsnet

@@ -24,7 +24,7 @@ ADDRESSES = {
     "worker-2": "10.77.0.12",
 }
 
-_SWITCH_ADDRESS = "10.77.0.1"
+SWITCH_ADDRESS = "10.77.0.1"
 _OWN = ["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # A host's first process collects the orphans. When it ends, the kernel ends all the others.
 _INIT = ["sh", "-c", "echo; exec >/dev/null 2>&1; while :; do sleep 86400 & wait; done"]
@@ -76,7 +76,7 @@ class Host:
     def boot(self) -> None:
         if self.name == SWITCH:
             self._start_init(["unshare", "--map-root-user"])
-            self._ip("link add name lan type bridge", *_plugged("lan", _SWITCH_ADDRESS))
+            self.ip("link add name lan type bridge", *_plugged("lan", SWITCH_ADDRESS))
             return
         for name in ("home", "tmp"):
             (self.disk / name).mkdir(parents=True, exist_ok=True)
@@ -84,11 +84,11 @@ class Host:
         pid = self._start_init(switch.command(["unshare"], "-U"))
         # A fixed hardware address, or the others would look for a restarted host at its old one.
         card = f"eth0 address 02:00:00:00:00:{address.rpartition('.')[2]:0>2} netns {pid}"
-        switch._ip(
+        switch.ip(
             f"link add name {self.name} type veth peer name {card}",
             f"link set dev {self.name} master lan up",
         )
-        self._ip(*_plugged("eth0", address))
+        self.ip(*_plugged("eth0", address))
         names = self.disk / "hosts"
         lines = [f"{address} {name}\n" for name, address in ADDRESSES.items()]
         names.write_text("".join(["127.0.0.1 localhost\n", *lines]))
@@ -139,7 +139,7 @@ class Host:
         self._record.write_text(f"{init.pid} {_identity(init.pid)}")
         return int(init.pid)
 
-    def _ip(self, *lines: str) -> None:
+    def ip(self, *lines: str) -> None:
         _check(self.command(["ip", "-batch", "-"], "-U -n"), "\n".join(lines) + "\n")
 
 

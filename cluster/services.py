@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -76,15 +76,15 @@ class State(BaseModel):
         }
 
 
-def start_relay(folder: Path) -> dict[str, int]:
+def start_relay(folder: Path, targets: Mapping[str, tuple[str, int]] = DOORS) -> dict[str, int]:
     """Open a free port on loopback for each door."""
     with ExitStack() as stack:
         doors = {
-            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in DOORS
+            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in targets
         }
         routes = [
             f"{doors[name].fileno()}:{ADDRESSES[host]}:{port}"
-            for name, (host, port) in DOORS.items()
+            for name, (host, port) in targets.items()
         ]
         relay = [sys.executable, str(_CHECKOUT / "cluster" / "relay.py"), *routes]
         path = {"PATH": os.environ["PATH"]}

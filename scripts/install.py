@@ -73,7 +73,7 @@ def compile_modules() -> None:
     subprocess.run([*command, *folders], check=False)
 
 
-def install(*, gpu: bool, dev: bool) -> None:
+def install(*, gpu: bool, dev: bool, itself: bool) -> None:
     print(f"Installing repsnet for {'a GPU' if gpu else 'the CPU'}. This takes a few minutes.")
     sys.stdout.flush()
     add = ["install", "--quiet", "--no-compile"]
@@ -82,7 +82,8 @@ def install(*, gpu: bool, dev: bool) -> None:
     # Both distributions write the same `faiss` folder, so the other one has to go first.
     pip("uninstall", "--quiet", "--quiet", "--yes", "faiss-cpu" if gpu else "faiss-gpu")
     pip(*add, "--constraint", str(CONSTRAINTS), *requirements(gpu=gpu, dev=dev))
-    pip(*add, "--no-deps", "--editable", str(ROOT))
+    if itself:
+        pip(*add, "--no-deps", "--editable", str(ROOT))
     compile_modules()
 
 
@@ -90,11 +91,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dev", action="store_true", help="also install the test and lint tools")
     parser.add_argument("--download", metavar="FOLDER", help="only put the packages in a folder")
+    parser.add_argument("--dependencies", action="store_true", help="leave out repsnet itself")
     arguments = parser.parse_args()
     if arguments.download:
         download(arguments.download, gpu=has_gpu(), dev=arguments.dev)
     else:
-        install(gpu=has_gpu(), dev=arguments.dev)
+        install(gpu=has_gpu(), dev=arguments.dev, itself=not arguments.dependencies)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 # An example sweep: does retrieved prior context help, and at which learning rate?
 base: report-small
 model: {writer: decoder}
-backbones: s3://repsnet/backbones
 sweep: {seeds: 3, parallel: 4}
 space:
   model.prior.neighbours: [0, 1]

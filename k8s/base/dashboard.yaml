@@ -12,6 +12,7 @@ spec:
     metadata:
       labels: {part: dashboard}
     spec:
+      serviceAccountName: repsnet-reader
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
@@ -21,11 +22,13 @@ spec:
       containers:
         - name: dashboard
           image: repsnet
-          command: [repsnet, dashboard, "s3://repsnet/sweeps/chest", --port, "8080"]
+          command: [repsnet, dashboard, "s3://$(BUCKET)/sweeps/chest", --port, "8080"]
           securityContext:
             allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           envFrom:
+            - configMapRef: {name: repsnet}
             - secretRef: {name: repsnet-s3}
             - secretRef: {name: repsnet-study, optional: true}
           resources:
@@ -39,3 +42,9 @@ spec:
                 - import urllib.request as r; r.urlopen("http://127.0.0.1:8080/api/meta")
             timeoutSeconds: 10
           livenessProbe: {exec: *answers, timeoutSeconds: 10, failureThreshold: 12}
+          volumeMounts:
+            - {name: temporary, mountPath: /tmp}
+            - {name: cache, mountPath: /home/repsnet/.cache}
+      volumes:
+        - {name: temporary, emptyDir: {}}
+        - {name: cache, emptyDir: {}}

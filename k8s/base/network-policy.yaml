@@ -20,3 +20,7 @@ spec:
         - namespaceSelector:
             matchLabels: {repsnet-client: "true"}
       ports: [{port: 8000}]
+    - from:  # Prometheus
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports: [{port: 8080}]

@@ -1,4 +1,5 @@
 # A standing cluster for `ray job submit`. Each RayJob gets a copy of it: see ../job-clusters.
+# Names in capitals stand for the overlay's values.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -19,7 +20,13 @@ spec:
       num-cpus: "0"  # it runs the jobs' drivers, and none of their workers
       object-store-memory: "1000000000"
     template:
+      metadata:  # a cluster does not outlive its head
+        annotations:
+          cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+          karpenter.sh/do-not-disrupt: "true"
       spec:
+        serviceAccountName: repsnet
+        terminationGracePeriodSeconds: 120
         securityContext: &not-root
           runAsNonRoot: true
           runAsUser: 1000
@@ -28,13 +35,17 @@ spec:
         containers:
           - name: ray
             image: repsnet
-            securityContext: *unprivileged
+            securityContext: &read-only
+              <<: *unprivileged
+              readOnlyRootFilesystem: true
             envFrom:
               - &store {secretRef: {name: repsnet-s3}}
               - secretRef: {name: repsnet-study, optional: true}
+            env: &drain  # after SIGTERM, training saves a checkpoint within this time
+              - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "100"}
             resources:
-              requests: {cpu: 2, memory: 8Gi, ephemeral-storage: 20Gi}
-              limits: {cpu: 2, memory: 8Gi}
+              requests: {cpu: 2, memory: HEAD_MEMORY, ephemeral-storage: 20Gi}
+              limits: {cpu: 2, memory: HEAD_MEMORY}
             startupProbe: &starting
               httpGet: &health {path: /api/healthz, port: 52365}
               timeoutSeconds: 5
@@ -43,27 +54,34 @@ spec:
             livenessProbe: &alive {httpGet: *health, timeoutSeconds: 5, failureThreshold: 30}
             volumeMounts: &mounts
               - {name: shared-memory, mountPath: /dev/shm}
+              - {name: temporary, mountPath: /tmp}
+              - {name: cache, mountPath: /home/repsnet/.cache}
         volumes:
           - name: shared-memory
             emptyDir: {medium: Memory, sizeLimit: 2Gi}
+          - &temporary {name: temporary, emptyDir: {}}
+          - &cache {name: cache, emptyDir: {}}
   workerGroupSpecs:
     - groupName: workers
       minReplicas: 0
-      maxReplicas: 8
+      maxReplicas: 0  # WORKERS
       rayStartParams:
         object-store-memory: "4000000000"
       template:
         spec:
+          serviceAccountName: repsnet
           automountServiceAccountToken: false
+          terminationGracePeriodSeconds: 120
           securityContext: *not-root
           containers:
             - name: ray
               image: repsnet
-              securityContext: *unprivileged
+              securityContext: *read-only
               envFrom: [*store]
+              env: *drain
               resources:
-                requests: {cpu: 8, memory: 32Gi, ephemeral-storage: 100Gi}
-                limits: {cpu: 8, memory: 32Gi}
+                requests: {cpu: WORKER_CPUS, memory: WORKER_MEMORY, ephemeral-storage: WORKER_DISK}
+                limits: {cpu: WORKER_CPUS, memory: WORKER_MEMORY}
               startupProbe: *starting
               readinessProbe: *ready
               livenessProbe: *alive
@@ -71,3 +89,5 @@ spec:
           volumes:
             - name: shared-memory  # Ray's object store, and NCCL's buffers
               emptyDir: {medium: Memory, sizeLimit: 8Gi}
+            - *temporary
+            - *cache

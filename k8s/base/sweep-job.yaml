@@ -6,8 +6,9 @@ metadata:
   labels: {part: sweep}
 spec:
   entrypoint: >-
-    python jobs/sweep.py s3://repsnet/settings/sweep.yaml
-    data=s3://repsnet/chest/dataset output=s3://repsnet/sweeps/chest
+    python jobs/sweep.py s3://$BUCKET/settings/sweep.yaml
+    data=s3://$BUCKET/chest/dataset output=s3://$BUCKET/sweeps/chest
+    backbones=s3://$BUCKET/backbones
   backoffLimit: 2
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 600

@@ -1,11 +1,12 @@
 """One real cluster for this folder's tests, holding what the manifests in k8s/ refer to."""
 
+import re
 import subprocess
 
 import pytest
 import yaml
 
-from .driving import CHECKOUT, Cluster, find_kubectl, local, require_programs
+from .driving import BUCKET, CHECKOUT, Cluster, find_kubectl, local, require_programs
 
 SETTINGS = b"""
 base: debug
@@ -19,7 +20,8 @@ def manifests():
     kubectl = find_kubectl()
 
     def render(overlay):
-        text = subprocess.check_output([kubectl, "kustomize", overlay])
+        text = subprocess.check_output([kubectl, "kustomize", overlay], text=True)
+        text = re.sub(r"\$BUCKET|\$\(BUCKET\)", BUCKET, text)  # as in a pod
         return {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(text)}
 
     return {overlay.name: render(overlay) for overlay in (CHECKOUT / "k8s" / "overlays").iterdir()}

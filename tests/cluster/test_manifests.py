@@ -14,9 +14,12 @@ import jsonschema
 import pytest
 import yaml
 
+from repsnet.serving.application import _EVERY_DEPLOYMENT
+
 from .driving import CHECKOUT, find_kubectl, require, require_programs, wait_for
 
 OVERLAYS = ("cpu", "gpu")
+DRAIN = "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"
 
 
 def pods(tree):
@@ -114,10 +117,12 @@ def kubectl(crds, manifests, tmp_path_factory):
             stack.callback(process.kill)
         wait_for(is_ready, pause=0.5)
         (folder / "crds").write_text("\n---\n".join(map(Path.read_text, crds.glob("*.yaml"))))
+        accounts = [one for one in manifests["cpu"].values() if one["kind"] == "ServiceAccount"]
         for done in (
             run("apply --server-side -f crds"),
             run("apply -f -", [manifests["cpu"]["Namespace", "repsnet"]]),
             run("create serviceaccount default -n repsnet"),
+            run("apply -f -", accounts),
         ):
             assert done.returncode == 0, done.stderr
         wait_for(lambda: run("get rayclusters,rayjobs,rayservices").returncode == 0)
@@ -146,7 +151,7 @@ def test_an_api_server_accepts_the_manifests(manifests, kubectl, overlay):
     dry_run = "apply --dry-run=server --validate=strict --warnings-as-errors -f -"
     done = kubectl(dry_run, manifests[overlay].values())
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("(server dry run)") == len(manifests[overlay]) == 7
+    assert done.stdout.count("(server dry run)") == len(manifests[overlay]) == 11
     assert "maxReplica" in kubectl(dry_run, [mistyped(manifests[overlay])]).stderr
 
 
@@ -174,7 +179,8 @@ def test_every_cluster_has_a_token_our_ray_and_room_for_its_object_store(manifes
         assert spec["authOptions"]["mode"] == "token"
         assert spec["rayVersion"] == version("ray")
         for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
-            (volume,) = group["template"]["spec"]["volumes"]
+            volumes = group["template"]["spec"]["volumes"]
+            (volume,) = (one for one in volumes if one["name"] == "shared-memory")
             room = int(volume["emptyDir"]["sizeLimit"].removesuffix("Gi")) * 2**30
             assert int(group["rayStartParams"]["object-store-memory"]) < room
         (worker,) = spec["workerGroupSpecs"][0]["template"]["spec"]["containers"]
@@ -188,7 +194,26 @@ def test_every_pod_runs_the_image_as_its_user_and_holds_no_secret(manifests, ove
         assert last_user.startswith(f"{spec['securityContext']['runAsUser']}:")
         for container in spec["containers"]:
             assert container["image"].endswith(f"/repsnet:{overlay}")
-            assert not any("value" in variable for variable in container.get("env", ()))
+            assert container["securityContext"]["readOnlyRootFilesystem"]
+            assert {one["name"] for one in container.get("env", ()) if "value" in one} <= {DRAIN}
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_a_stopped_pod_has_time_to_drain_and_a_serving_one_is_left_running(manifests, overlay):
+    def drain_of(group):
+        pod = group["template"]["spec"]
+        (seconds,) = (one["value"] for one in pod["containers"][0]["env"] if one["name"] == DRAIN)
+        assert int(seconds) < pod["terminationGracePeriodSeconds"]
+        return int(seconds)
+
+    assert drain_of(manifests[overlay]["RayCluster", "repsnet"]["spec"]["workerGroupSpecs"][0])
+    service = manifests[overlay]["RayService", "model"]["spec"]["rayClusterConfig"]
+    (serving,) = service["workerGroupSpecs"]
+    assert drain_of(serving) > _EVERY_DEPLOYMENT["graceful_shutdown_timeout_s"]
+    budget = manifests[overlay]["PodDisruptionBudget", "model"]["spec"]
+    labels = serving["template"]["metadata"]["labels"] | {"ray.io/node-type": "worker"}
+    assert budget["selector"]["matchLabels"].items() <= labels.items()
+    assert 0 < budget["minAvailable"] < serving["minReplicas"]  # or no node could ever be drained
 
 
 def test_the_gpu_service_differs_only_by_its_gpu(manifests):

@@ -4,5 +4,6 @@ metadata:
   name: pipeline
 spec:
   entrypoint: >-
-    python jobs/pipeline.py s3://repsnet/settings/chest.yaml
-    s3://repsnet/sources/chest/reports.csv s3://repsnet/chest train.gpu=true
+    python jobs/pipeline.py s3://$BUCKET/settings/chest.yaml
+    s3://$BUCKET/sources/chest/reports.csv s3://$BUCKET/chest backbones=s3://$BUCKET/backbones
+    train.gpu=true

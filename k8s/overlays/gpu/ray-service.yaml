@@ -12,10 +12,10 @@
     applications:
       - name: repsnet
         import_path: repsnet.serving.application:build
-        args: {model: "s3://repsnet/chest/run"}
+        args: {model: "s3://BUCKET/chest/run"}
         deployments:
           - name: ingress
-            autoscaling_config: {min_replicas: 1, max_replicas: 4, target_ongoing_requests: 16}
+            autoscaling_config: {min_replicas: 2, max_replicas: 4, target_ongoing_requests: 16}
           - name: model
-            autoscaling_config: {min_replicas: 1, max_replicas: 4, target_ongoing_requests: 4}
+            autoscaling_config: {min_replicas: 2, max_replicas: 4, target_ongoing_requests: 4}
             ray_actor_options: {num_cpus: 0.9, num_gpus: 1}

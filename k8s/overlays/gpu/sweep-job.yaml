@@ -4,5 +4,6 @@ metadata:
   name: sweep
 spec:
   entrypoint: >-
-    python jobs/sweep.py s3://repsnet/settings/sweep.yaml
-    data=s3://repsnet/chest/dataset output=s3://repsnet/sweeps/chest train.gpu=true
+    python jobs/sweep.py s3://$BUCKET/settings/sweep.yaml
+    data=s3://$BUCKET/chest/dataset output=s3://$BUCKET/sweeps/chest
+    backbones=s3://$BUCKET/backbones train.gpu=true
