@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from repsnet.inference.index_ops import IndexChange
     from repsnet.serving.server import Server
+    from repsnet.serving.worklist.config import WorklistConfig
     from repsnet.settings.load import Overrides
 
 DEFAULT_PORT = 8000
@@ -29,16 +30,22 @@ def serve(
     evidence: bool = True,
     replicas: int | None = None,
     queue: int | None = None,
+    ingress_replicas: int = 1,
+    worklist: Uri | WorklistConfig | None = None,
 ) -> AbstractContextManager[Server]:
     """Serve for the length of a `with` block. Port 0 takes any free port.
 
     When another model appears at `model`, it is rolled out. A `host` other than loopback needs
-    REPSNET_API_KEY. Without `evidence`, no reply quotes a retrieved report.
+    REPSNET_API_KEY. Without `evidence`, no reply quotes a retrieved report. A `worklist` is a
+    SQLite file or a PostgreSQL URL, or that with its other settings.
     """
     uri = existing_model(model)
     files = [templates] if isinstance(templates, str | os.PathLike) else templates
     from repsnet.serving.server import running_server
+    from repsnet.serving.worklist.config import WorklistConfig
 
+    if isinstance(worklist, str | os.PathLike):
+        worklist = WorklistConfig(database=os.fspath(worklist))
     return running_server(
         uri,
         port,
@@ -48,6 +55,8 @@ def serve(
         evidence=evidence,
         replicas=replicas,
         queue=queue,
+        ingress_replicas=ingress_replicas,
+        worklist=worklist,
     )
 
 

@@ -3,17 +3,35 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from repsnet import api
 from repsnet.api.serving import DEFAULT_PORT
 from repsnet.cli import options, output
+from repsnet.errors import RepsNetError
 from repsnet.progress import say
 
 if TYPE_CHECKING:
     from repsnet.inference.index_ops import IndexChange
+    from repsnet.serving.worklist.config import WorklistConfig
+
+
+def _listed(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Worklist")
+
+
+def _worklist(database: str | None, **settings: object) -> "WorklistConfig | None":
+    given = {name: value for name, value in settings.items() if value is not None}
+    if database is None:
+        if given:
+            option = next(iter(given)).replace("_", "-")
+            raise RepsNetError(f"--{option} is for a worklist. Add --worklist DATABASE.")
+        return None
+    from repsnet.serving.worklist.config import WorklistConfig
+
+    return WorklistConfig.model_validate({"database": database, **given})
 
 
 def serve(
@@ -36,6 +54,51 @@ def serve(
     queue: Annotated[
         int | None, Option(metavar="N", help="Requests to hold before giving 503s. Default: 32.")
     ] = None,
+    ingress_replicas: Annotated[
+        int, Option(metavar="N", help="Replicas that take HTTP requests.")
+    ] = 1,
+    worklist: Annotated[
+        str | None, _listed("DATABASE", "Keep a worklist, in a SQLite file or at a PostgreSQL URL.")
+    ] = None,
+    pacs: Annotated[
+        str | None, _listed("URL", "DICOMweb, where studies are found and signed SRs go.")
+    ] = None,
+    pacs_days: Annotated[
+        int | None, _listed("N", "At the first start, list the last N days' studies. Default: 7.")
+    ] = None,
+    quiet_seconds: Annotated[
+        float | None, _listed("N", "Draft a study once no image has come for so long. Default: 20.")
+    ] = None,
+    ris: Annotated[
+        str | None, _listed("HOST:PORT", "An MLLP listener, to send signed reports to as HL7.")
+    ] = None,
+    organisation: Annotated[
+        str | None, _listed("NAME", "The signers' organisation, for SRs and HL7 messages.")
+    ] = None,
+    retention_days: Annotated[
+        int | None, _listed("N", "Erase a study N days after it is closed. Default: never.")
+    ] = None,
+    provider: Annotated[
+        str | None, _listed("URL", "An OpenID Connect issuer. Needs REPSNET_OIDC_SECRET.")
+    ] = None,
+    public_url: Annotated[
+        str | None, _listed("URL", "The https:// address at which readers reach this server.")
+    ] = None,
+    client_id: Annotated[
+        str | None, _listed("ID", "This server's id at the provider. Default: repsnet.")
+    ] = None,
+    roles_claim: Annotated[
+        str | None, _listed("CLAIM", "The ID token's claim that holds roles. Default: roles.")
+    ] = None,
+    reader_role: Annotated[
+        str | None, _listed("VALUE", "In that claim, a reader. Default: reader.")
+    ] = None,
+    admin_role: Annotated[
+        str | None, _listed("VALUE", "In that claim, an administrator. Default: administrator.")
+    ] = None,
+    session_hours: Annotated[
+        float | None, _listed("N", "How long a sign-in lasts. Default: 10.")
+    ] = None,
     overrides: options.Decoding = None,
     json: options.Json = False,
 ) -> None:
@@ -43,6 +106,22 @@ def serve(
 
     When another model appears at MODEL, it is rolled out without dropping a request.
     """
+    config = _worklist(
+        worklist,
+        pacs=pacs,
+        pacs_days=pacs_days,
+        quiet_seconds=quiet_seconds,
+        ris=ris,
+        organisation=organisation,
+        retention_days=retention_days,
+        provider=provider,
+        public_url=public_url,
+        client_id=client_id,
+        roles_claim=roles_claim,
+        reader_role=reader_role,
+        admin_role=admin_role,
+        session_hours=session_hours,
+    )
     running = api.serve(
         model,
         port,
@@ -52,10 +131,13 @@ def serve(
         evidence=not no_evidence,
         replicas=replicas,
         queue=queue,
+        ingress_replicas=ingress_replicas,
+        worklist=config,
     )
     with running as server, suppress(KeyboardInterrupt):
         output.emit(server, json)
-        say(f"Open {server.url}, or POST to {server.url}/v1/answer. Ctrl-C stops the server.")
+        page, route = public_url or server.url, "studies" if config else "answer"
+        say(f"Open {page}, or POST to {server.url}/v1/{route}. Ctrl-C stops the server.")
         while True:  # in short waits, because a signal may reach one of Ray's threads instead
             time.sleep(0.5)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from repsnet.errors import RepsNetError
 from repsnet.inference.metadata import find_index, open_model
 from repsnet.inference.templates import load_template
 from repsnet.retrieval.io import StoredIndex
@@ -11,6 +12,7 @@ from repsnet.serving.engine import BATCH
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.limits import QUEUE, TEXT_QUEUE, UPLOADS
 from repsnet.serving.middleware import RETRY_AFTER
+from repsnet.serving.worklist.config import NO_SQLITE, WorklistConfig
 from repsnet.settings.load import override_decoding
 
 if TYPE_CHECKING:
@@ -42,10 +44,16 @@ class ServeConfig(BaseModel):
     evidence: bool = True  # whether replies may quote retrieved reports
     queue: int = Field(default=QUEUE, ge=1)
     replicas: int = Field(default=4, ge=1)  # of the model, at most
+    ingress_replicas: int = Field(default=1, ge=1)
+    worklist: WorklistConfig | None = None
 
 
 def build(arguments: ServeConfig) -> "Application":
     """The import path of a Serve config. Its proxy may face a network, so a key is required."""
+    if worklist := arguments.worklist:
+        if worklist.is_sqlite:
+            raise RepsNetError(NO_SQLITE)
+        worklist.checked(loopback=False, keyed=True)
     return bind_ingress(bind_model(arguments), offer_of(arguments), keyed=True)
 
 
@@ -57,7 +65,14 @@ def offer_of(arguments: ServeConfig) -> ServerInfo:
         StoredIndex(index).for_model(artefact.fingerprint)
     templates = [load_template(source) for source in arguments.templates]
     return ServerInfo.of(
-        artefact.fingerprint, card, templates, arguments.evidence, arguments.queue, bool(index)
+        artefact.fingerprint,
+        card,
+        templates,
+        arguments.evidence,
+        arguments.queue,
+        bool(index),
+        arguments.worklist,
+        arguments.ingress_replicas,
     )
 
 
@@ -96,6 +111,7 @@ def bind_ingress(
 
     deployment = serve.deployment(
         name="ingress",
+        num_replicas=offer.ingress_replicas,
         max_ongoing_requests=offer.queue + TEXT_QUEUE + UPLOADS + _BEYOND_THE_QUEUE,
         max_queued_requests=_BEYOND_THE_QUEUE,
         backpressure_config={"retry_after_s": RETRY_AFTER},

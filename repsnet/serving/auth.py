@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 LOOPBACK = "127.0.0.1"
 KEY_VARIABLE = "REPSNET_API_KEY"
+WRONG_HOST = f"Host: without an API key, this server answers only as {LOOPBACK} or localhost."
+CROSS_SITE = "A page of another site may not send requests to this server."
+NO_KEY = "Send the API key in the header 'Authorization: Bearer KEY'."
 
 _SHORTEST_KEY = 16
 _OPEN_PATHS = ("/", "/healthz", "/readyz")  # the page asks for the key itself
@@ -41,25 +44,30 @@ def needs_key(path: str) -> bool:
 
 def refusal(method: str, path: str, headers: "Headers", key: str | None) -> tuple[int, str] | None:
     """The status and the reason, from the headers alone, so that no body has to be read."""
-    host = headers.get("host", "")
-    # A web page that points its own name at 127.0.0.1 would otherwise be "this machine".
-    if not key and not is_loopback(re.sub(r":\d*$", "", host).strip("[]")):
-        return (
-            400,
-            f"Host: without an API key, this server answers only as {LOOPBACK} or localhost.",
-        )
-    if method not in ("GET", "HEAD") and _is_cross_site(headers, host):
-        return 403, "A page of another site may not send requests to this server."
-    if key and needs_key(path):
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not compare_digest(given.strip().encode(), key.encode()):
-            return 401, "Send the API key in the header 'Authorization: Bearer KEY'."
+    if not key and not names_this_machine(headers):
+        return 400, WRONG_HOST
+    if method not in ("GET", "HEAD") and is_cross_site(headers):
+        return 403, CROSS_SITE
+    if key and needs_key(path) and not has_key(headers, key):
+        return 401, NO_KEY
     return None
 
 
-def _is_cross_site(headers: "Headers", host: str) -> bool:
+def names_this_machine(headers: "Headers") -> bool:
+    """A web page that points its own name at 127.0.0.1 would otherwise be "this machine"."""
+    return is_loopback(re.sub(r":\d*$", "", headers.get("host", "")).strip("[]"))
+
+
+def has_key(headers: "Headers", key: str | None) -> bool:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if not key or scheme.lower() != "bearer":
+        return False
+    return compare_digest(given.strip().encode(), key.encode())
+
+
+def is_cross_site(headers: "Headers") -> bool:
     """Browsers send Sec-Fetch-Site to HTTPS and loopback, Origin elsewhere; programs neither."""
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
-    origin = headers.get("origin")
+    origin, host = headers.get("origin"), headers.get("host", "")
     return origin is not None and origin.partition("://")[2].lower() != host.lower()

@@ -14,7 +14,8 @@ from repsnet.serving.auth import required_key
 from repsnet.serving.engine import LocalBackend
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import Job, JobResult, TextDelta
-from repsnet.serving.remote import RemoteModel
+from repsnet.serving.metrics_export import export_through_ray
+from repsnet.serving.remote import PATIENCE, RemoteModel
 from repsnet.serving.routes import app_for
 from repsnet.serving.shards import RemoteShards
 
@@ -26,9 +27,17 @@ class Ingress:
         self._key = required_key() if keyed else None
         self._model, self._server, self._admission = model, server, Admission()
         keep_replica_on_loopback()
+        self._store = None
+        if server.worklist:
+            from repsnet.serving.worklist.store import open_store
+
+            self._store = open_store(server.worklist, patience=PATIENCE)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return app_for(RemoteModel(self._model), self._server, self._key, self._admission)
+        model = RemoteModel(self._model)
+        app = app_for(model, self._server, self._key, self._admission, self._store)
+        export_through_ray(app.state.metrics)
+        return app
 
     async def drain(self) -> int:
         return self._admission.drain()

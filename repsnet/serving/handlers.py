@@ -39,7 +39,9 @@ class RequestHandler:
             server,
         )
 
-    async def result(self, request: Request, files: Sequence[File], job: Job, kind: type[R]) -> R:
+    async def result(
+        self, request: Request | None, files: Sequence[File], job: Job, kind: type[R]
+    ) -> R:
         async def run(job: Job) -> AsyncIterator[JobResult]:
             yield await self._backend.run(job)
 
@@ -66,7 +68,7 @@ class RequestHandler:
 
     async def _items(
         self,
-        request: Request,
+        request: Request | None,
         files: Sequence[File],
         job: Job,
         send: Callable[[Job], AsyncIterator[TextDelta | JobResult]],
@@ -76,7 +78,8 @@ class RequestHandler:
             study = await self._decoder.study(files, side := sides.pop(), for_model)
             job = replace(job, images={**job.images, side: study.images})
             async for item in send(job):
-                request.state.model = item.model
+                if request is not None:
+                    request.state.model = item.model
                 if isinstance(item, TextDelta):
                     yield item
                 elif isinstance(item.result, OtherSide):

@@ -13,6 +13,7 @@ from repsnet.inference.replies import NOTICE
 from repsnet.inference.templates import Template, own_template, shipped_templates
 from repsnet.models.task import Task
 from repsnet.serving.limits import QUEUE, Limits
+from repsnet.serving.worklist.config import WorklistConfig
 
 
 class OwnQuestion(BaseModel):
@@ -40,6 +41,9 @@ class ServerInfo:
     task: Task  # all that rewriting a draft needs of the model
     side: int  # of the pictures that the model looks at, in pixels
     has_index: bool
+    modalities: tuple[str, ...] = ()  # of the model's training images; none if unknown
+    worklist: WorklistConfig | None = None
+    ingress_replicas: int = 1
 
     @classmethod
     def of(
@@ -50,6 +54,8 @@ class ServerInfo:
         evidence: bool = True,
         queue: int = QUEUE,
         has_index: bool = True,
+        worklist: WorklistConfig | None = None,
+        ingress_replicas: int = 1,
     ) -> Self:
         """`templates` are the operator's. One may replace a shipped one of the same name."""
         offered: dict[str, Template] = {}
@@ -68,7 +74,10 @@ class ServerInfo:
             heatmaps=card.heatmaps,
         )
         task = Task.model_validate(card.task.model_dump())  # without its caches: Ray pickles it
-        return cls(info, offered, queue, task, card.settings.images.size, has_index)
+        side, modalities = card.settings.images.size, tuple(card.modalities)
+        return cls(
+            info, offered, queue, task, side, has_index, modalities, worklist, ingress_replicas
+        )
 
     def template(self, wanted: str | Template | None) -> Template:
         """A name is looked up here and nowhere else, so it can never be a path."""

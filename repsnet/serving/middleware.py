@@ -2,14 +2,16 @@
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from repsnet.clinical.errors import ConflictError, DatabaseUnavailableError, NotFoundError
 from repsnet.errors import RepsNetError
 from repsnet.serving import limits
 from repsnet.serving.admission import Admission, Queue
@@ -30,6 +32,11 @@ _CLIENT_LEFT = 499
 _DIGITS = 20  # of a length: far beyond any limit
 # These carry no image and need no model, so a reader's change never waits behind others' drafts.
 _TEXT_ROUTES = ("/v1/rewrite", "/v1/check")
+_WORKLIST_ROUTES = ("/v1/worklist", "/v1/erase", "/v1/studies/")  # as those, but for /similar
+_STATUSES: dict[type, int] = {NotFoundError: 404, ConflictError: 409, DatabaseUnavailableError: 503}
+
+# Given a request and its route's path, it raises HTTPException, redirects, or lets it pass.
+Gate = Callable[[Request, str | None], Awaitable[Response | None]]
 
 
 def problem(status: int, detail: str) -> Response:
@@ -46,9 +53,12 @@ class GuardMiddleware:
         admission: Admission,
         metrics: Metrics,
         routes: Collection[str],
+        gate: Gate | None = None,
     ) -> None:
+        """A `gate` decides on access in place of the `key`."""
         self._app, self._server, self._key = app, server, key
-        self._admission, self._metrics, self._routes = admission, metrics, routes
+        self._admission, self._metrics, self._gate = admission, metrics, gate
+        self._routes = {path: compile_path(path)[0] for path in routes}
         metrics.queue.set_function(lambda: admission.queued["model"])
         metrics.uploads.set_function(lambda: admission.uploading)
 
@@ -68,27 +78,38 @@ class GuardMiddleware:
                 headers.setdefault("Cache-Control", "no-store")
             await send(message)
 
+        route = next((it for it, path in self._routes.items() if path.match(scope["path"])), None)
         try:
-            refused = refusal(scope["method"], scope["path"], Headers(scope=scope), self._key)
-            failed = refused or await self._handle(scope, receive, send_named)
+            failed = await self._handle(route, scope, receive, send_named)
             if failed and not status:
                 await problem(*failed)(scope, receive, send_named)
         finally:
-            if scope["path"] in self._routes:  # a client's own paths would be labels without end
+            if route and route.startswith("/v1/"):  # a client's own paths would be endless labels
                 seconds = time.perf_counter() - start
-                self._metrics.count_request(scope["path"], status or _CLIENT_LEFT, seconds)
+                self._metrics.count_request(route, status or _CLIENT_LEFT, seconds)
 
     def _queue(self, path: str) -> Queue:
-        if path in _TEXT_ROUTES:
+        if path in _TEXT_ROUTES or (path.startswith(_WORKLIST_ROUTES) and "/similar" not in path):
             remedy = "Leave out its heatmaps"
             return Queue("text", limits.TEXT_QUEUE, limits.MAX_REPORT_BYTES, remedy)
         remedy = "Send fewer or smaller files"
         return Queue("model", self._server.queue, limits.MAX_BODY_BYTES, remedy)
 
-    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> tuple[int, str] | None:
+    async def _admit(self, route: str | None, scope: Scope) -> Response | None:
+        if self._gate:
+            return await self._gate(Request(scope), route)
+        if refused := refusal(scope["method"], scope["path"], Headers(scope=scope), self._key):
+            raise HTTPException(*refused)
+        return None
+
+    async def _handle(
+        self, route: str | None, scope: Scope, receive: Receive, send: Send
+    ) -> tuple[int, str] | None:
         try:
-            if scope["method"] == "POST" and scope["path"] in self._routes:
-                queue = self._queue(scope["path"])
+            if redirect := await self._admit(route, scope):
+                await redirect(scope, receive, send)
+            elif scope["method"] == "POST" and route and route.startswith("/v1/"):
+                queue = self._queue(route)
                 async with self._admission.admitted(queue, _length(scope), receive) as body:
                     await self._app(scope, body, send)
             else:  # nothing else reads a body
@@ -96,7 +117,7 @@ class GuardMiddleware:
         except HTTPException as error:
             return error.status_code, error.detail
         except RepsNetError as error:
-            return 422, str(error)
+            return _STATUSES.get(type(error), 422), str(error)
         except BusyError as error:
             return 503, str(error)
         except ClientDisconnect:

@@ -1,5 +1,6 @@
 """The parts of the OpenAPI document that FastAPI cannot work out: two encodings, and the gate."""
 
+from collections.abc import Collection
 from typing import Any
 
 from repsnet.serving.auth import needs_key
@@ -25,14 +26,14 @@ _CAUSES = {
     "401": "The API key is missing or wrong.",
     "403": "A page of another site sent it, or it asks for reports that this server withholds.",
     "408": "The upload stalled, or was too slow.",
-    "409": "The model in service has no index, or does not know the findings of this report.",
+    "409": "The model has no index or lacks this report's findings, or the study has changed.",
     "413": "The request is too large.",
     "422": "A field or an image cannot be used.",
     "503": "The server is full or stopping, or no replica of the model is running.",
 }
 
 
-def takes(form: type[Body]) -> Tree:
+def takes(form: type[Body], encodings: Collection[str] = (MULTIPART, JSON)) -> Tree:
     """A route's `openapi_extra`."""
     schema = form.model_json_schema(ref_template=_SCHEMAS + "{model}")
     fields = {}
@@ -47,7 +48,7 @@ def takes(form: type[Body]) -> Tree:
     if "template" in fields:
         fields["template"] = _TEXT | {"description": fields["template"]["description"]}
     content = {MULTIPART: {"schema": schema | {"properties": fields}}, JSON: {"schema": schema}}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"required": True, "content": {it: content[it] for it in encodings}}}
 
 
 def complete(document: Tree, keyed: bool) -> Tree:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
+from fastapi.routing import iter_route_contexts
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
@@ -28,10 +29,12 @@ from repsnet.serving.jobs import Backend, BusyError, Job
 from repsnet.serving.metrics import Metrics
 from repsnet.serving.middleware import GuardMiddleware, problem
 from repsnet.serving.openapi import EVENT, complete, takes
+from repsnet.serving.review.pages import Pages
 from repsnet.serving.review.routes import review_router
 from repsnet.serving.schemas import AnswerRequest, ReportRequest, SimilarRequest, read
 
 if TYPE_CHECKING:
+    from repsnet.clinical.worklist import Worklist
     from repsnet.inference.predictor import Predictor
 
 ANSWER_ROUTE = "/v1/answer"
@@ -62,15 +65,25 @@ class _Events(StreamingResponse):
 def build_app(predictor: "Predictor", key: str | None = None, **server: Any) -> FastAPI:
     """The API around a predictor in this process. `server` is passed to `ServerInfo.of`."""
     server = {"has_index": predictor.has_index} | server
-    return app_for(
-        LocalBackend(predictor), ServerInfo.of(predictor.fingerprint, predictor.card, **server), key
-    )
+    offer, store = ServerInfo.of(predictor.fingerprint, predictor.card, **server), None
+    if offer.worklist:
+        from repsnet.serving.worklist.store import open_store
+
+        store = open_store(offer.worklist)
+    return app_for(LocalBackend(predictor), offer, key, store=store)
 
 
 def app_for(
-    backend: Backend, server: ServerInfo, key: str | None, admission: Admission | None = None
+    backend: Backend,
+    server: ServerInfo,
+    key: str | None,
+    admission: Admission | None = None,
+    store: "Worklist | None" = None,
 ) -> FastAPI:
-    """With a key it answers whoever sends that, and without one only this machine."""
+    """With a key it answers whoever sends that, and without one only this machine.
+
+    With the `store` of `server.worklist`, it also answers those who sign in.
+    """
     app = FastAPI(
         title="repsnet",
         version=__version__,
@@ -79,24 +92,32 @@ def app_for(
         generate_unique_id_function=lambda route: route.name,
     )
     admission, decoder, metrics = admission or Admission(), UploadDecoder(), Metrics(server)
-    app.include_router(_model_routes(RequestHandler(backend, decoder, metrics, server), server))
+    app.state.metrics = metrics
+    handler, gate = RequestHandler(backend, decoder, metrics, server), None
+    app.include_router(_model_routes(handler, server))
     app.include_router(_operator_routes(backend, server, admission, metrics))
     app.include_router(review_router(server, decoder))
+    if store:
+        from repsnet.serving.worklist.application import add_worklist  # it loads DICOM and HL7
+
+        gate = add_worklist(app, store, server, key, handler, decoder, metrics)
+    else:
+        app.include_router(Pages().router({"/": "index.html"}))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:
         causes = [f"{str(one['loc'][-1])[:50]}: {one['msg']}." for one in error.errors()[:3]]
         return problem(422, " ".join(causes))
 
-    document = complete(app.openapi(), keyed=bool(key))
-    counted = {path for path in document["paths"] if path.startswith("/v1/")}
+    complete(app.openapi(), keyed=bool(key))
     app.add_middleware(
         GuardMiddleware,
         server=server,
         key=key,
         admission=admission,
         metrics=metrics,
-        routes=counted,
+        routes=[route.path for route in iter_route_contexts(app.routes) if route.path],
+        gate=gate,
     )
     return app
 

@@ -128,11 +128,15 @@ class ReportRequest(Steered, Form):
 F = TypeVar("F", bound=Body)
 
 
+def is_json(request: Request) -> bool:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower() == JSON
+
+
 async def read(request: Request, form: type[F]) -> F:
     if request.query_params:
         raise RepsNetError("the URL has a query, which is not read. Send the fields in the body.")
     try:
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() == JSON:
+        if is_json(request):
             # Not request.body(), which would keep the text for as long as the request lasts.
             body = b"".join([chunk async for chunk in request.stream()])
             return await run_in_threadpool(_from_json, body, form)

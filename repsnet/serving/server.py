@@ -11,12 +11,14 @@ from contextlib import contextmanager, suppress
 from pydantic import BaseModel
 
 from repsnet.errors import RepsNetError
+from repsnet.orchestration.capacity import can_grow
 from repsnet.orchestration.cluster import ray_session
 from repsnet.orchestration.processes import environment
 from repsnet.progress import say
 from repsnet.serving.application import QUIET, ServeConfig, offer_of
 from repsnet.serving.auth import KEY_VARIABLE, LOOPBACK, is_loopback, required_key
 from repsnet.serving.limits import QUEUE
+from repsnet.serving.worklist.config import NO_SQLITE, WorklistConfig, client_secret
 
 _NICENESS = "RAY_worker_niceness"
 
@@ -41,16 +43,20 @@ def running_server(
     evidence: bool = True,
     replicas: int | None = None,
     queue: int | None = None,
+    ingress_replicas: int = 1,
+    worklist: WorklistConfig | None = None,
 ) -> Iterator[Server]:
     """Serve until the block ends, and roll out any model that replaces `model`.
 
     However the block ends, the requests in flight are finished first.
     """
-    for name, count in {"replicas": replicas, "queue": queue}.items():
+    counts = {"replicas": replicas, "queue": queue, "ingress-replicas": ingress_replicas}
+    for name, count in counts.items():
         if count is not None and count < 1:
             raise RepsNetError(f"--{name} is {count}. Give 1 or more, or leave it out.")
     host = _address(host)
     keyed = bool((os.environ.get(KEY_VARIABLE) or not is_loopback(host)) and required_key())
+    worklist = worklist and worklist.checked(loopback=is_loopback(host), keyed=keyed)
     port = _free_port(host, port)
     arguments = ServeConfig(
         model=model,
@@ -58,8 +64,12 @@ def running_server(
         templates=list(templates),
         evidence=evidence,
         queue=queue or QUEUE,
+        ingress_replicas=ingress_replicas,
+        worklist=worklist,
     )
     offer_of(arguments)  # a mistake should not wait for Ray
+    if worklist:
+        _try_out(worklist)
     say("Starting Ray Serve")
     # Ray gives its workers the lowest priority, and any other job on the machine then starves them.
     priority = {_NICENESS: os.environ.get(_NICENESS, "0")}
@@ -75,6 +85,8 @@ def running_server(
                 "Ray Serve is already running on this cluster, and its port cannot be changed. "
                 "Shut it down, or unset RAY_ADDRESS to serve from this machine."
             )
+        if worklist and worklist.is_sqlite and _may_have_several_nodes():
+            raise RepsNetError(NO_SQLITE)
         arguments.replicas = replicas or room_for_replicas()
         release, rollouts = release_at(arguments), Rollouts(keyed)
         follower = threading.Thread(target=rollouts.follow, args=(arguments, release), daemon=True)
@@ -96,6 +108,20 @@ def running_server(
                         rollouts.drain()
             finally:
                 serve.shutdown()  # type: ignore[no-untyped-call]
+
+
+def _try_out(worklist: WorklistConfig) -> None:
+    from repsnet.serving.worklist.store import open_store
+
+    if worklist.provider:
+        client_secret()
+    open_store(worklist).close()
+
+
+def _may_have_several_nodes() -> bool:
+    import ray
+
+    return can_grow() or sum(node["Alive"] for node in ray.nodes()) > 1
 
 
 def _address(host: str) -> str:

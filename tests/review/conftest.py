@@ -92,7 +92,12 @@ def chest():
     return SimpleNamespace(
         fingerprint=fingerprint,
         card=SimpleNamespace(
-            task=task, synthetic=False, failed_controls=[], heatmaps=True, settings=settings
+            task=task,
+            synthetic=False,
+            failed_controls=[],
+            heatmaps=True,
+            settings=settings,
+            modalities=["CR"],
         ),
         has_index=True,
         answer_all=answer_all,

@@ -1,13 +1,11 @@
-"""The review page's files, and the routes that rewrite, check and export a reviewed draft."""
+"""The routes that rewrite, check and export a reviewed draft."""
 
 from functools import partial
-from importlib.resources import files
-from pathlib import PurePath
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from repsnet.exports.formats import FILE_TYPES
+from repsnet.exports.formats import FILE_TYPES, Export
 from repsnet.exports.reviewed import StudyReport
 from repsnet.exports.revision import warm_up
 from repsnet.exports.study_identity import origin_of
@@ -24,29 +22,15 @@ from repsnet.serving.review.schemas import (
 )
 from repsnet.serving.schemas import Form, read
 
-_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"  # the browser itself refuses text as markup
-)
-_PAGE_HEADERS = {
-    "Content-Security-Policy": _POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache",
-}
+
+def attachment(file: Export) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{file.name}"'}
+    return Response(file.content, media_type=file.media_type, headers=headers)
 
 
 def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
     warm_up(server.task)
     router = APIRouter()
-    router.include_router(_page_routes())
     one_at_a_time = CapacityLimiter(1)  # even a header can take much memory, if it is deflated
     text_threads = CapacityLimiter(2)  # of their own, so that a rewrite never waits for a picture
 
@@ -84,30 +68,6 @@ def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
             file = await decoder.whole(form.files(), make)
         else:
             file = await to_thread.run_sync(make, limiter=one_at_a_time)
-        headers = {"Content-Disposition": f'attachment; filename="{file.name}"'}
-        return Response(file.content, media_type=file.media_type, headers=headers)
-
-    return router
-
-
-def _page_routes() -> APIRouter:
-    router = APIRouter(include_in_schema=False)
-    # Read once, so that no name from a client ever reaches the file system.
-    shipped = {
-        file.name: (file.read_bytes(), _TYPES[suffix])
-        for file in files(__package__).joinpath("static").iterdir()
-        if (suffix := PurePath(file.name).suffix) in _TYPES
-    }
-
-    @router.get("/static/{name}")
-    async def static(name: str) -> Response:
-        if name not in shipped:
-            raise HTTPException(404, "The page has no such file.")
-        content, media_type = shipped[name]
-        return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
-
-    @router.get("/")
-    async def page() -> Response:
-        return await static("index.html")
+        return attachment(file)
 
     return router

@@ -1,6 +1,6 @@
 // The service's API. Paths are relative, so that the page also works under a proxy's prefix.
 
-import { $, Refusal, confirmed } from "./dom.js";
+import { $, Refusal, confirmed, el } from "./dom.js";
 
 const TRIES = 4;
 const LONGEST_WAIT = 15; // seconds
@@ -20,21 +20,24 @@ export function withReport(body, report) {
   return body;
 }
 
+// `body` is a form, or JSON as text. An error has the reply's `status`, if there was a reply.
 export async function request(path, body, signal) {
   for (let tries = 1; ; ) {
     const sent = key;
     const headers = sent ? { Authorization: `Bearer ${sent}` } : {};
+    if (typeof body === "string") headers["Content-Type"] = "application/json";
     const method = body ? "POST" : "GET";
     const response = await online(fetch(`v1/${path}`, { method, body, headers, signal }));
     if (response.ok) return response;
-    if (response.status === 401) {
+    if (response.status === 401 && $("key-dialog")) {
       if (key === sent) await askForKey(Boolean(sent));
     } else if (response.status === 503 && tries++ < TRIES) {
       await wait(Number(response.headers.get("Retry-After")) || 1);
     } else {
       const message = await explain(response);
       signal?.throwIfAborted();
-      throw [409, 413, 422].includes(response.status) ? new Refusal(message) : new Error(message);
+      const Kind = [409, 413, 422].includes(response.status) ? Refusal : Error;
+      throw Object.assign(new Kind(message), { status: response.status });
     }
   }
 }
@@ -43,6 +46,16 @@ export async function json(path, body, signal) {
   const reply = await online((await request(path, body, signal)).json());
   signal?.throwIfAborted(); // a reply that was already here is as stale as one on its way
   return reply;
+}
+
+// Has the browser save the reply as a file, and resolves to its name.
+export async function download(path, body) {
+  const response = await request(path, body);
+  const name = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
+  const href = URL.createObjectURL(await response.blob());
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return name;
 }
 
 // Calls `onText` with each piece of the answer, and resolves to the whole reply.

@@ -26,6 +26,7 @@ export class Refusal extends Error {}
 
 export function showProblem(error, retry) {
   if (error.name === "AbortError") return;
+  $("sign-in").hidden = error.status !== 401;
   $("problem").hidden = false;
   $("problem-text").textContent = error.message;
   $("retry").hidden = error instanceof Refusal;
@@ -38,7 +39,16 @@ export function showProblem(error, retry) {
 export function clearProblem() {
   const focused = $("problem").contains(document.activeElement);
   $("problem").hidden = true;
-  if (focused) $($("desk").hidden ? "choose" : "report-title").focus();
+  if (focused) $($("desk")?.hidden ? "choose" : "report-title")?.focus();
+}
+
+$("dismiss").onclick = clearProblem;
+
+export function onSubmit(id, act) {
+  $(id).onsubmit = (event) => {
+    event.preventDefault();
+    act();
+  };
 }
 
 // Resolves to whether the dialog was confirmed. Callers that come while it is open share it.

@@ -24,6 +24,11 @@ export class FindingSection extends Section {
     return STATUS[this.correction] ?? (this.#implied ?? this.answer).finding.status;
   }
 
+  restore(saved) {
+    super.restore(saved);
+    this.#implied = saved.rewritten;
+  }
+
   toJSON() {
     return { ...super.toJSON(), rewritten: this.#implied && bare(this.#implied) };
   }

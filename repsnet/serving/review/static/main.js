@@ -1,15 +1,8 @@
 // Connects the page's controls.
 
-import { $, clearProblem, showProblem } from "./dom.js";
+import { $, clearProblem, onSubmit, showProblem } from "./dom.js";
 import { describeService } from "./header.js";
 import { goBack, open, showOptions, study } from "./opening.js";
-
-function onSubmit(id, act) {
-  $(id).onsubmit = (event) => {
-    event.preventDefault();
-    act();
-  };
-}
 
 onSubmit("options", () => {
   const template = ($("template").dataset.used = $("template").value);
@@ -34,7 +27,6 @@ $("show-options").onclick = () => {
   $("context").focus();
 };
 $("back").onclick = () => (clearProblem(), goBack());
-$("dismiss").onclick = clearProblem;
 $("choose").onclick = $("open").onclick = () => $("files").click();
 $("files").onchange = () => {
   open([...$("files").files]);

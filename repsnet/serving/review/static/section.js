@@ -32,6 +32,11 @@ export class Section {
     this.correction = earlier.correction;
   }
 
+  // Takes over work that was saved, as `toJSON` gave it.
+  restore({ correction }) {
+    this.correction = correction;
+  }
+
   toJSON() {
     const { title, correction, source } = this;
     return { title, answer: bare(this.answer), correction, model: source.model };

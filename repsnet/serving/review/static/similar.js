@@ -8,10 +8,14 @@ export const DEGRADED = "A part of the index did not answer.";
 let ofStudy = { cases: [], note: "" };
 let selected = null;
 
-export async function findSimilar(files, question, signal) {
+export function findSimilar(files, question, signal) {
+  showFound(() => json("similar", form(files, { question }), signal), signal);
+}
+
+export async function showFound(search, signal) {
   setSimilar([], "Searching…");
   try {
-    const { cases, degraded } = await json("similar", form(files, { question }), signal);
+    const { cases, degraded } = await search();
     const note = cases.length ? "Other patients’ reports, nearest first." : "None was found.";
     setSimilar(cases, degraded ? `${note} ${DEGRADED}` : note);
   } catch (error) {

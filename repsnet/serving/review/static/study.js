@@ -1,7 +1,7 @@
 // One study on the desk. Closing it aborts its requests, so a late reply is never shown.
 
-import { form, json, request, withReport } from "./api.js";
-import { $, announce, clearProblem, confirmed, el, showProblem } from "./dom.js";
+import { download, form, json, withReport } from "./api.js";
+import { $, announce, clearProblem, confirmed, showProblem } from "./dom.js";
 import { FollowUps } from "./followups.js";
 import { Reviser } from "./reviser.js";
 import { arrange, newSection, showSections, showWarnings } from "./sheet.js";
@@ -44,6 +44,10 @@ export class Study {
 
   get draftWarnings() {
     return this.#report?.warnings ?? [];
+  }
+
+  get sections() {
+    return this.#sections;
   }
 
   get #included() {
@@ -97,7 +101,7 @@ export class Study {
       const lost = carryOver(this.#sections, sections) && this.unsaved;
       if (!lost || (await confirmed($("discard-dialog")))) {
         signal.throwIfAborted();
-        this.#show(report, sections);
+        this.show(report, sections);
       }
     } catch (error) {
       showProblem(error, () => this.draft(template));
@@ -105,13 +109,14 @@ export class Study {
     if (!signal.aborted) this.#setDrafting(false);
   }
 
-  #show(report, sections) {
+  show(report, sections) {
     [this.#report, this.#sections, this.#saved.note] = [report, sections, ""];
     showSections(sections);
     const { warnings } = this.toJSON();
     showWarnings(warnings);
     announce(`The draft is ready. Warnings: ${warnings.length}.`);
     if (this.#changes) this.changed(sections.some((section) => section.changed));
+    this.#refresh();
     this.findSimilar(report.sections.find((it) => it.answer.kind === "open")?.answer.question);
   }
 
@@ -133,12 +138,7 @@ export class Study {
       await this.reviser.settled();
       const changes = this.#changes;
       const body = withReport(form(this.files, { format, context: this.context }), this);
-      const response = await request("export", body);
-      const download = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
-      const href = URL.createObjectURL(await response.blob());
-      el("a", { href, download }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
-      this.#saved = { changes, note: `Exported ${download}` };
+      this.#saved = { changes, note: `Exported ${await download("export", body)}` };
       return true;
     } catch (error) {
       showProblem(error, () => this.export(format));
@@ -158,7 +158,10 @@ export class Study {
     $("download").disabled = !this.#included.length;
     $("legend").hidden = !document.querySelector(".section mark");
     $("context-shown").textContent = this.context && `Context: ${this.context}`;
-    if (this.exporting) return;
+    if (!this.exporting) this.showSaved();
+  }
+
+  showSaved() {
     const saved = this.unsaved ? "Changes not yet exported" : this.#saved.note;
     if ($("saved").textContent !== saved) $("saved").textContent = saved;
     $("saved").classList.toggle("unsaved", this.unsaved);
@@ -166,7 +169,7 @@ export class Study {
 }
 
 // Hands the reader's work to a new draft's sections. Returns whether any of it has no place there.
-function carryOver(earlier, sections) {
+export function carryOver(earlier, sections) {
   const left = new Set(earlier.filter((section) => section.changed));
   for (const section of sections) {
     const alike = (it) => it.constructor === section.constructor;

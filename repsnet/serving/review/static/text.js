@@ -17,13 +17,13 @@ export class TextSection extends TypedSection {
     return this.#rewritten?.answer ?? this.drafted;
   }
 
-  get #text() {
+  get text() {
     return this.correction ?? this.#unedited;
   }
 
   // The service's sentences that still stand in the text.
   get #standing() {
-    return locate(sentencesOf(this.#latest), this.#text).filter((it) => it.basis !== "reader");
+    return locate(sentencesOf(this.#latest), this.text).filter((it) => it.basis !== "reader");
   }
 
   get changed() {
@@ -42,6 +42,29 @@ export class TextSection extends TypedSection {
   adopt(earlier) {
     this.#confirmed = earlier.#confirmed;
     if (earlier.correction !== null) this.#take(earlier.work);
+  }
+
+  restore(saved) {
+    this.#take(saved);
+    const all = saved.confirmed === true && this.#standing.map((it) => it.wording);
+    this.#confirmed = new Set(all || saved.confirmed || []);
+  }
+
+  // The sentences that nobody vouches for yet, each with its `wording` and its place `at`.
+  get pending() {
+    return this.#standing.filter((it) => this.#isPending(it));
+  }
+
+  confirm(wordings, confirmed = true) {
+    for (const wording of wordings) this.#confirmed[confirmed ? "add" : "delete"](wording);
+    this.show();
+    this.onChange(false);
+  }
+
+  remove({ wording, at }) {
+    const text = this.text;
+    this.typed((text.slice(0, at) + text.slice(at + wording.length).trimStart()).trim());
+    this.show();
   }
 
   #take({ correction = null, rewritten = null }) {
@@ -67,7 +90,7 @@ export class TextSection extends TypedSection {
     const same = correction === null && asDrafted;
     this.#take({ correction, rewritten: same ? null : rewritten });
     if (!this.editing) return this.show();
-    this.body.querySelector("textarea").value = this.#text;
+    this.body.querySelector("textarea").value = this.text;
     this.showFlag();
   }
 
@@ -82,11 +105,11 @@ export class TextSection extends TypedSection {
     if (this.correction !== null) this.flag = this.correction.trim() ? "Edited" : "Removed";
     else if (this.answer.abstained && !this.#rewritten) this.flag = "Unsure";
     else if (this.#confirmed.size && !this.#unconfirmed.length) this.flag = "Confirmed";
-    else this.flag = this.#text !== this.drafted ? "Rewritten" : "";
+    else this.flag = this.text !== this.drafted ? "Rewritten" : "";
   }
 
   reading() {
-    const text = this.#text;
+    const text = this.text;
     if (!text.trim()) {
       const none = this.answer.abstained ? "Not answered." : "The model wrote nothing.";
       return [hint(this.correction === null ? none : "Left out."), this.undoButton()];
@@ -109,7 +132,7 @@ export class TextSection extends TypedSection {
   editor() {
     const { abstained, answer } = this.answer;
     const guess = abstained && this.chip(`Best guess: ${answer}`, () => this.typed(answer));
-    return [this.field(this.#text, 6), el("div", { className: "chips" }, guess, this.restoreChip())];
+    return [this.field(this.text, 6), el("div", { className: "chips" }, guess, this.restoreChip())];
   }
 
   get #unconfirmed() {
@@ -128,7 +151,7 @@ export class TextSection extends TypedSection {
 
   #foot() {
     const wordings = this.#standing.map((it) => it.wording);
-    const pending = this.#standing.filter((it) => this.#isPending(it)).length;
+    const pending = this.pending.length;
     const them = pending > 1 ? `${pending} dashed sentences` : "1 dashed sentence";
     const note = hint(pending > 0 && `Yours to confirm: ${them}, not checked.`);
     const open = this.#unconfirmed.length > 0;
@@ -139,11 +162,9 @@ export class TextSection extends TypedSection {
   }
 
   #confirm(wordings, confirmed, { target }) {
-    for (const wording of wordings) this.#confirmed[confirmed ? "add" : "delete"](wording);
     const buttons = () => [...this.body.querySelectorAll("button")];
     const place = buttons().indexOf(target);
-    this.show();
+    this.confirm(wordings, confirmed);
     buttons()[place].focus();
-    this.onChange(false);
   }
 }
