@@ -82,7 +82,8 @@ def recent_weeks(database: Database, count: int) -> list[Week]:
     with database.reading() as connection:
         for row in connection.execute(select(tallies).where(tallies.c.week >= first)):
             found[row.week, row.model][row.measure, row.finding] = row.value
-    return [_week(*key, found[key]) for key in sorted(found, reverse=True)]
+    weeks = (_week(*key, tally) for key, tally in found.items())
+    return sorted(weeks, key=lambda one: (one.week, one.drafted, one.model or ""), reverse=True)
 
 
 def _edits(draft: str, signed: str) -> int:

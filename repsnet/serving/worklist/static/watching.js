@@ -14,9 +14,13 @@ function duration(seconds) {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-function findings(counts) {
+function findings(counts, { model, signed }) {
+  const named = Object.entries(counts).sort((a, b) => b[1] - a[1]);
+  if (!named.length) return el("td", {}, hint(model && signed ? "None" : "–"));
+  const total = named.reduce((sum, [, times]) => sum + times, 0);
+  const rate = `${count(total)}, or ${((100 * total) / signed).toFixed(1)} in 100 reports`;
   const badge = ([name, times]) => el("span", { className: "badge" }, `${name} ${count(times)}`);
-  return el("td", {}, ...Object.entries(counts).map(badge));
+  return el("td", {}, el("details", {}, el("summary", {}, rate), ...named.map(badge)));
 }
 
 function row(week, weeks) {
@@ -37,8 +41,8 @@ function row(week, weeks) {
     amount("edits_per_report", (edits) => edits.toFixed(1)),
     amount("unchanged_share", share),
     amount("seconds_to_sign", duration),
-    findings(week.added),
-    findings(week.removed),
+    findings(week.added, week),
+    findings(week.removed, week),
   );
 }
 
@@ -46,6 +50,7 @@ async function show() {
   try {
     const { weeks } = await json("watching");
     $("weeks").replaceChildren(...weeks.map((week) => row(week, weeks)));
+    for (const latest of $("weeks").querySelectorAll("tr:first-child details")) latest.open = true;
     $("none").hidden = weeks.length > 0;
   } catch (error) {
     showProblem(error, show);
