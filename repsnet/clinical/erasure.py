@@ -19,9 +19,23 @@ _RETENTION = User(id="repsnet", name="The retention period")
 _BATCH = 100  # studies to a transaction, so that no reader waits for long
 
 
-def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user: User) -> Erased:
+def has_patient(database: Database, patient_id: str) -> bool:
+    """Whether the worklist has her studies, or has had them."""
     if not one_line(patient_id):
         raise RepsNetError("patient: the id is blank. Give the PatientID that the list shows.")
+    key = patient_key(one_line(patient_id))
+    listed = exists().where(studies.c.patient_key == key)
+    audited = exists().where(audit.c.patient == database.digest(key))
+    with database.reading() as connection:
+        return bool(connection.scalar(select(listed | audited)))
+
+
+def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user: User) -> Erased:
+    if not has_patient(database, patient_id):
+        raise NotFoundError(
+            "patient: the worklist has no patient of that id. Give the PatientID that the list "
+            "shows."
+        )
     key = patient_key(one_line(patient_id))
     with database.writing() as connection:
         own = select(studies).where(studies.c.patient_key == key).with_for_update()
@@ -42,11 +56,7 @@ def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user:
         lines = update(audit).where(
             (audit.c.patient == database.digest(key)) | audit.c.study_id.in_(ids)
         )
-        if not connection.execute(lines.values(study_uid=None)).rowcount:
-            raise NotFoundError(
-                "patient: the worklist has no patient of that id. Give the PatientID that the "
-                "list shows."
-            )
+        connection.execute(lines.values(study_uid=None))
     database.scrub()
     return erased
 
