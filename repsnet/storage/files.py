@@ -210,6 +210,18 @@ def remove_tree(uri: Uri) -> None:
     _store(uri).remove_tree(absolute(uri))
 
 
+def erase_tree(uri: Uri) -> None:
+    """Remove working files, such as checkpoints, of which a bucket should keep no versions."""
+    remove_tree(uri)
+    drop_versions(uri)
+
+
+def drop_versions(uri: Uri) -> None:
+    """Delete the replaced and removed versions of a working file or folder, if any are kept."""
+    if is_remote(uri):
+        s3.drop_scratch_versions(absolute(uri))
+
+
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return Path(absolute(os.environ.get("REPSNET_CACHE") or Path(base, "repsnet")))

@@ -145,6 +145,7 @@ def _release(uri: str, hold: str) -> None:
     """Remove a hold and the generations that it kept. Failing that, the next writer will."""
     with suppress(RepsNetError), retry.at_most(0):
         files.remove(hold)
+        files.drop_versions(hold)
         # With no lease, only what was published once is surely not another job's unfinished work.
         retired = [one for one in generations(uri) if files.exists(files.join(uri, one, RETIRED))]
         if current := read_manifest(uri)[0]:

@@ -116,12 +116,14 @@ class Lease:
             # An outage may pass, and a writer renews once more before it publishes anything.
             with suppress(RepsNetError), retry.at_most(0):
                 self.renew()
+                files.drop_versions(self._file)
 
     def release(self) -> None:
         with suppress(RepsNetError), retry.at_most(0):  # a claim that cannot be removed expires
             claim, _ = self._read()
             if claim and claim.token == self._token:
                 files.remove(self._file)
+                files.drop_versions(self._file)
 
     def _read(self) -> tuple[Claim | None, str | None]:
         found = files.read_tagged(self._file)

@@ -9,10 +9,16 @@ from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.progress import warn
+
 _MISSING = {"404", "NoSuchKey", "NotFound"}
 _LOST_RACE = {"PreconditionFailed", "NoSuchKey"}
 _NO_BATCH_DELETE = {400, 405, 501}  # some stores lack the call, or the checksum that boto sends
 _PAGE = 1000  # the most keys that S3 lists, or deletes, at once
+
+# The buckets whose replies have shown that they keep versions, and whether we may delete those.
+_versioned: dict[str, bool] = {}
 
 
 class ObjectInfo(NamedTuple):
@@ -38,6 +44,8 @@ def _call(method: str, uri: str, ignore: Container[str | int] = (), **options: o
         reply = getattr(client, method)(**_location(uri), **options)
         if method == "get_object":  # read here, so that a reply that breaks off is retried
             reply["Body"] = reply["Body"].read()
+        if method == "put_object" and reply.get("VersionId"):
+            _versioned.setdefault(_location(uri)["Bucket"], True)
         return reply
 
     return _request(uri, send, ignore)
@@ -141,18 +149,40 @@ def _remove_batch(uri: str, objects: list[dict[str, str]]) -> None:
 
 
 def remove_old_versions(uri: str) -> None:
-    """Delete the replaced and removed files that a bucket with versioning still keeps."""
+    """Delete what a bucket with versioning still keeps of a file, or of those below a folder."""
+    bucket, key = _location(uri).values()
+
+    def is_ours(version: Any) -> bool:
+        return not key or f"{version['Key']}/".startswith(f"{key}/")
 
     def purge(client: Any) -> None:
-        prefix = _prefix(uri)
-        pages = client.get_paginator("list_object_versions").paginate(**prefix)
-        for old in [one for page in pages for one in page.get("Versions", ())]:
-            if not old["IsLatest"]:
-                client.delete_object(
-                    Bucket=prefix["Bucket"], Key=old["Key"], VersionId=old["VersionId"]
-                )
+        listing = client.get_paginator("list_object_versions")
+        pages = list(listing.paginate(Bucket=bucket, Prefix=key))
+        old = [one for page in pages for one in page.get("Versions", ()) if not one["IsLatest"]]
+        # Last, since a removed file comes back if its marker goes before its versions.
+        old += [marker for page in pages for marker in page.get("DeleteMarkers", ())]
+        for version in filter(is_ours, old):
+            client.delete_object(Bucket=bucket, Key=version["Key"], VersionId=version["VersionId"])
 
     _request(uri, purge)
+
+
+def drop_scratch_versions(uri: str) -> None:
+    """`remove_old_versions` for a writer's working files: free without versioning, never fatal."""
+    bucket = _location(uri)["Bucket"]
+    if not _versioned.get(bucket):
+        return
+    try:
+        remove_old_versions(uri)
+    except StorageUnavailableError:
+        pass
+    except RepsNetError:
+        _versioned[bucket] = False
+        warn(
+            f"s3://{bucket} keeps versions and refuses to delete them, so old checkpoints and "
+            "leases will fill it. Allow s3:ListBucketVersions and s3:DeleteObjectVersion, or give "
+            "the bucket a rule that expires noncurrent versions."
+        )
 
 
 class RangedReader(io.RawIOBase):

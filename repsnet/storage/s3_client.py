@@ -16,7 +16,6 @@ from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import boto3
 from boto3.exceptions import Boto3Error, RetriesExceededError
 from botocore import exceptions as boto
 from botocore.config import Config
@@ -25,6 +24,7 @@ from urllib3.exceptions import HTTPError
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import warn
 from repsnet.storage import retry
+from repsnet.storage.s3_credentials import is_role_unavailable, open_session
 
 T = TypeVar("T")
 
@@ -90,8 +90,7 @@ def _open(pid: int, settings: tuple[tuple[str, str], ...]) -> _Connection:
         # One retry of boto's own saves a large transfer from starting again for one bad part.
         retries={"mode": "standard", "total_max_attempts": 2},
     )
-    region = os.environ.get("AWS_REGION") or None  # the name that other AWS tools read, unlike boto
-    return _Connection(boto3.session.Session(region_name=region).client("s3", config=config))
+    return _Connection(open_session().client("s3", config=config))
 
 
 def _code(error: boto.ClientError) -> str:
@@ -156,6 +155,8 @@ def _transient_symptom(error: Exception) -> str | None:
         status = _status(error)
         transient = _code(error) in _TRANSIENT_CODES or status in (408, 429, 500, 502, 503, 504)
         return f"answers {_code(error) or status}" if transient else None
+    if is_role_unavailable(error):
+        return "cannot be asked, as the role's credentials are not renewed"
     if isinstance(error, boto.SSLError) and _is_bad_tls(error):
         return None
     if isinstance(error, boto.ConnectionError | boto.ReadTimeoutError):

@@ -117,7 +117,7 @@ class SweepController:
             keep_running = self._apply(trial, event)
             self.save()
         if isinstance(event, events.TrialPruned):
-            files.remove_tree(files.join(trial.folder, "checkpoints"))
+            files.erase_tree(files.join(trial.folder, "checkpoints"))
         return keep_running
 
     def result(self) -> SweepResult:

@@ -20,7 +20,7 @@ from repsnet.errors import DamagedError
 from repsnet.inference.metadata import Epoch
 from repsnet.progress import warn
 from repsnet.storage.artefact import kind_of, open_artefact, stage_artefact
-from repsnet.storage.files import join, list_files, remove_tree, write_bytes
+from repsnet.storage.files import erase_tree, join, list_files, write_bytes
 
 KIND, VERSION = "checkpoint", 2
 _UNSHARDED_VERSION = 1  # version 2 adds a file for each worker, with its rows of sharded tensors
@@ -105,7 +105,7 @@ def save_checkpoint(folder: str, step: int, checkpoint: Checkpoint, writers: Dis
         for part, tensors in whole.items():
             save_file(tensors, staging.folder / f"{part}.safetensors")
     for old in _newest_first(folder)[_KEPT:]:
-        remove_tree(old)
+        erase_tree(old)
 
 
 def newest_checkpoint(folder: str, dist: DistContext) -> Checkpoint | None:
@@ -125,7 +125,7 @@ def _newest_whole(folder: str) -> tuple[str | None, Checkpoint | None]:
                 return uri, _load(uri)
         except DamagedError:
             warn(f"the checkpoint {uri} is damaged, so training goes on from before it.")
-        remove_tree(uri)
+        erase_tree(uri)
     return None, None
 
 

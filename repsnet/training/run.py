@@ -35,11 +35,11 @@ from repsnet.storage.artefact import (
 )
 from repsnet.storage.files import (
     absolute,
+    erase_tree,
     exists,
     is_remote,
     join,
     read_bytes,
-    remove_tree,
     write_bytes,
 )
 from repsnet.storage.holds import holding, keep_for, let_go
@@ -116,7 +116,7 @@ def run_training(
             # Whoever names a generation keeps it, as a sweep does for its trials.
             keep = partial(keep_for, record) if held != settings.data else lambda _: None
             _run(run, settings, dataset, work, keep, overwrite, on_epoch)
-            remove_tree(join(run, "checkpoints"))
+            erase_tree(join(run, "checkpoints"))
             let_go(record, dataset.uri)
     return read_result(run)
 
@@ -145,7 +145,7 @@ def _run(
         warn(warning)
     keep(dataset.artefact.generation)
     if started is None:
-        remove_tree(join(run, "checkpoints"))
+        erase_tree(join(run, "checkpoints"))
         started = write_start(run, settings, dataset)
     mlflow = MlflowLogger(settings, started.id)
 
