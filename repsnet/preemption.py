@@ -5,7 +5,7 @@ A signal or the job's driver gives notice to the main worker. The training loop 
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -41,26 +41,27 @@ def is_listening() -> bool:
 
 
 @contextmanager
-def saved_on_sigterm() -> Iterator[None]:
+def saved_on_sigterm(will_save: Callable[[], bool] = is_listening) -> Iterator[None]:
     """SIGTERM ends the process with its usual status, but lets a listening loop save first.
 
-    A second SIGTERM does not wait.
+    A second SIGTERM does not wait. `will_save` is for a driver, whose loop runs elsewhere.
     """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
     terminated = SystemExit(128 + signal.SIGTERM)
 
     def on_sigterm(number: int, frame: FrameType | None) -> None:
-        if noticed() or not is_listening():
+        if noticed() or not will_save():
             raise terminated
         give_notice()
 
-    before = signal.signal(signal.SIGTERM, on_sigterm)
+    can_handle = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, on_sigterm) if can_handle else None
     try:
         yield
+        if noticed():  # too late for the loop, but whatever follows must not start
+            raise terminated
     except Preempted:
         raise terminated from None
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
+        if can_handle:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
         _notice.clear()

@@ -13,12 +13,13 @@ _LOOPBACK = "127.0.0.1"
 _AUTOSCALER_TIMEOUT_S = 30.0  # it looks every 5 s
 
 
-def init_local(temp_dir: str, logging_level: int) -> None:
+def init_local(temp_dir: str, logging_level: int, gpus: int | None) -> None:
     """`ray.init` for a new, quiet Ray whose sockets and logs lie in `temp_dir`."""
     import ray
 
     ray.init(
         "local",
+        num_gpus=gpus,
         include_dashboard=False,
         logging_level=logging_level,
         log_to_driver=False,
@@ -67,6 +68,13 @@ def node_types() -> list[tuple[Mapping[str, float], int]]:
     config = state.get_cluster_config()
     groups = config.node_group_configs if config else ()
     return [(dict(group.resources), group.max_count) for group in groups if group.max_count]
+
+
+def draining_nodes() -> set[str]:
+    """The ids of the nodes that are being stopped. They are alive, but take no new work."""
+    from ray._private.state import state
+
+    return set(state.get_draining_nodes())
 
 
 def has_autoscaled_nodes() -> bool:

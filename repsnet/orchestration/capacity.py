@@ -5,7 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from repsnet.errors import RepsNetError
 from repsnet.progress import say
-from repsnet.ray_internals import autoscaler_refuses, has_autoscaled_nodes, node_types
+from repsnet.ray_internals import (
+    autoscaler_refuses,
+    draining_nodes,
+    has_autoscaled_nodes,
+    node_types,
+)
 
 Bundle = Mapping[str, float]  # what one worker needs on one node, such as {"CPU": 4, "GPU": 1}
 
@@ -74,7 +79,8 @@ def offers_gpus(*, expected: bool) -> bool:
 def _live_nodes() -> list[Bundle]:
     import ray
 
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    nodes, draining = ray.nodes(), draining_nodes()  # type: ignore[no-untyped-call]
+    return [one["Resources"] for one in nodes if one["Alive"] and one["NodeID"] not in draining]
 
 
 def _fits(bundles: Sequence[Bundle], nodes: Sequence[Bundle]) -> bool:

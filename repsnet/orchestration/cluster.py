@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -137,8 +138,10 @@ def _embedded() -> Iterator[None]:
             ):
                 try:
                     ray_internals.reset_driver(embedded=True)
+                    # A card that this PyTorch can never use must not be assigned to anything.
+                    gpus = 0 if version("torch").endswith("+cpu") else None
                     # Ray opens its folder to all, so it lies inside a private one.
-                    ray_internals.init_local(str(scratch / "r"), logging.ERROR)
+                    ray_internals.init_local(str(scratch / "r"), logging.ERROR, gpus)
                 finally:
                     started = set(psutil.Process().children()) - earlier
             yield

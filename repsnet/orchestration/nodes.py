@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from repsnet.errors import RepsNetError
 from repsnet.orchestration.capacity import can_grow
 from repsnet.progress import warn
+from repsnet.ray_internals import draining_nodes
 from repsnet.storage import files
 from repsnet.storage.manifest import MANIFEST
 
@@ -30,8 +31,10 @@ class Node:
 
 
 def live_nodes() -> list[Node]:
+    """The nodes that take work."""
     import ray
 
+    draining = draining_nodes()
     found = [
         Node(
             node["NodeID"],
@@ -40,7 +43,7 @@ def live_nodes() -> list[Node]:
             node["Resources"].get("GPU", 0),
         )
         for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"]
+        if node["Alive"] and node["NodeID"] not in draining
     ]
     return sorted(found, key=lambda node: node.name)
 

@@ -1,6 +1,7 @@
-"""A Ray Train backend for workers on one machine. Import it only inside `ray_session`."""
+"""Ray Train's backends, for a cluster and for one machine. Import it only inside `ray_session`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -8,36 +9,48 @@ from typing import Any
 import ray.train
 import torch
 from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import TorchConfig
 
 
 @dataclass
-class LoopbackTorchConfig(TorchConfig):
-    """The workers meet through a file, because PyTorch's TCP store listens on every interface.
+class WorkersConfig(TorchConfig):
+    """With `rendezvous`, workers meet through a file: PyTorch's TCP store listens everywhere.
 
     A single worker gets no process group.
     """
 
-    rendezvous: str = ""  # a file:// URI
+    # For a collective, while the main worker uploads a checkpoint. Ray finds a dead worker itself.
+    timeout_s: int = 3600
+    rendezvous: str | None = None  # a file:// URI
+    check: Callable[[], object] | None = None  # runs on each worker, before NCCL can fail obscurely
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _LoopbackBackend
+        return _Backend
 
 
-class _LoopbackBackend(Backend):
+_RaysOwn: Any = TorchConfig().backend_cls
+
+
+class _Backend(_RaysOwn):  # type: ignore[misc]
     share_cuda_visible_devices = True  # NCCL needs to see a node's other GPUs
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        if len(worker_group) > 1:
-            worker_group.execute(_init_process_group, backend_config)
+        if backend_config.check:
+            worker_group.execute(backend_config.check)
+        if len(worker_group) == 1:
+            return
+        if backend_config.rendezvous:
+            worker_group.execute(_init_on_loopback, backend_config)
+        else:
+            super().on_start(worker_group, backend_config)
 
 
-def _init_process_group(config: LoopbackTorchConfig) -> None:
+def _init_on_loopback(config: WorkersConfig) -> None:
     context = ray.train.get_context()
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")  # `ray_session` does the same for gloo
     torch.distributed.init_process_group(
-        "nccl" if get_device().type == "cuda" else "gloo",
+        config.backend,
         config.rendezvous,
         timedelta(seconds=config.timeout_s),
         rank=context.get_world_rank(),

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from repsnet.orchestration.capacity import can_give, largest_node, require_resources, room_for
+from repsnet.orchestration.capacity import (
+    can_give,
+    can_grow,
+    largest_node,
+    require_resources,
+    room_for,
+)
+from repsnet.orchestration.nodes import live_nodes
+from repsnet.ray_internals import node_types
 from repsnet.settings.schema import TrainConfig
 
 _CPUS_PER_GPU = 4  # they only read and decode
@@ -27,13 +35,49 @@ class WorkerSpec:
 def worker_spec_for(settings: TrainConfig) -> WorkerSpec:
     """The workers that the settings ask for. Fails at once if the cluster can never give them."""
     spec = WorkerSpec(settings.workers, settings.cpus or 1, settings.gpu)
-    if not settings.cpus:
-        most = max(1, int(largest_node("CPU")))
-        spec = _fitted(replace(spec, cpus=min(most, _CPUS_PER_GPU) if spec.gpu else most))
     asked = [f"train.workers={spec.workers}"]
     asked += [f"train.cpus={settings.cpus}"] * bool(settings.cpus) + ["train.gpu=true"] * spec.gpu
     require_resources([spec.bundle] * spec.workers, " with ".join(asked))
-    return spec
+    if settings.cpus:
+        return spec
+    if can_grow():
+        return _for_nodes_to_come(spec)
+    most = max(1, int(largest_node("CPU")))
+    return _fitted(replace(spec, cpus=min(most, _CPUS_PER_GPU) if spec.gpu else most))
+
+
+def _for_nodes_to_come(least: WorkerSpec) -> WorkerSpec:
+    """A node for each worker, or for each GPU its share of one; less if the nodes may run out."""
+    while not (sizes := _node_sizes(least.gpu)):
+        _wait_for_a_node(least)
+    if least.gpu:
+        most = min(_CPUS_PER_GPU, max(int(cpus // gpus) for cpus, gpus in sizes))
+    else:
+        most = max(int(cpus) for cpus, _ in sizes)
+    for cpus in sorted({most // sharing for sharing in range(1, most // 2 + 1)}, reverse=True):
+        spec = replace(least, cpus=cpus)
+        if can_give([spec.bundle] * spec.workers):
+            return spec
+    return least
+
+
+def _node_sizes(gpu: bool) -> list[tuple[float, float]]:
+    """The CPUs and GPUs of the known nodes and node types that could hold a worker."""
+    sizes = [(node.cpus, node.gpus) for node in live_nodes()]
+    sizes += [(size.get("CPU", 0), size.get("GPU", 0)) for size, _ in node_types()]
+    return [(cpus, gpus) for cpus, gpus in sizes if cpus >= 1 and gpus >= gpu]
+
+
+def _wait_for_a_node(least: WorkerSpec) -> None:
+    """Most autoscalers do not publish their node types, so only a node can tell its size."""
+    from ray.util.placement_group import placement_group, remove_placement_group
+
+    group = placement_group([least.bundle])
+    try:
+        while not group.wait(1):  # briefly, since it holds up signals
+            pass
+    finally:
+        remove_placement_group(group)
 
 
 def after_a_loss(asked: WorkerSpec) -> WorkerSpec:

@@ -3,9 +3,13 @@
 import os
 import re
 import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from repsnet import preemption
+from repsnet.distributed import GPU_BACKEND
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.inference.metadata import Epoch
 from repsnet.orchestration.capacity import can_grow
@@ -15,14 +19,17 @@ from repsnet.orchestration.features import cache_features
 from repsnet.orchestration.nodes import live_nodes, require_shared
 from repsnet.orchestration.processes import environment
 from repsnet.orchestration.resources import WorkerSpec, after_a_loss, worker_spec_for
-from repsnet.orchestration.worker import work
+from repsnet.orchestration.worker import Heartbeat, own_device, work
 from repsnet.progress import Update, say, show, warn
-from repsnet.ray_internals import has_dashboard, is_lost_worker, is_startup_timeout
+from repsnet.ray_internals import draining_nodes, has_dashboard, is_lost_worker, is_startup_timeout
 from repsnet.settings.schema import Settings
-from repsnet.storage.files import join, remove_tree
+from repsnet.storage.files import erase_tree, join
 from repsnet.training.run import OnEpoch, TrainResult, run_training, train_local, vocabulary_file
 
 _SHOW_RUNS = "RAY_TRAIN_ENABLE_STATE_TRACKING"
+# Ray's watcher costs a process, and sees neither the driver's node nor its signals.
+_NO_WATCHER = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+_SAVED = "training was told to stop, and saved a checkpoint. Run the same command to resume."
 
 
 def train(
@@ -36,9 +43,15 @@ def train(
     """Train, calibrate and index. Called again on the same output, it resumes.
 
     `on_epoch` runs in this process, once an epoch. What it raises stops the workers and is raised.
+    SIGTERM saves a checkpoint, and then ends the process.
     """
     if local:
-        return train_local(settings, overwrite=overwrite, on_epoch=on_epoch)
+        with preemption.saved_on_sigterm():
+            try:
+                return train_local(settings, overwrite=overwrite, on_epoch=on_epoch)
+            except preemption.Preempted:
+                say(_SAVED)
+                raise
     return run_training(settings, partial(_on_ray, address), overwrite, on_epoch)
 
 
@@ -55,33 +68,67 @@ def _on_ray(address: str | None, settings: Settings, on_epoch: OnEpoch) -> None:
             settings = settings.model_copy(update={"train": train})
         cache_features(settings)
         # The dashboard lists runs only with this, and it costs a process on the head node.
-        with environment({_SHOW_RUNS: os.environ.get(_SHOW_RUNS, str(int(has_dashboard())))}):
-            _until_done(settings, worker_spec, _Listener(on_epoch))
+        shown = {_SHOW_RUNS: os.environ.get(_SHOW_RUNS, str(int(has_dashboard())))}
+        listener = _Listener(on_epoch)
+        with (
+            environment(shown | _NO_WATCHER),
+            preemption.saved_on_sigterm(lambda: listener.attempt.listening),
+        ):
+            _until_done(settings, worker_spec, listener)
         if lent:
-            remove_tree(features)
+            erase_tree(features)
+
+
+@dataclass
+class _Attempt:
+    """What the driver has heard from one group of workers."""
+
+    errors: list[BaseException] = field(default_factory=list)
+    listening: bool = False  # they would answer a notice
+    draining: bool = False  # one of their nodes is being stopped
+    saved: bool = False  # they have answered one
 
 
 class _Listener:
     """Takes what the workers send: progress, finished epochs and errors as they were raised."""
 
     def __init__(self, on_epoch: OnEpoch) -> None:
-        self._on_epoch = on_epoch
+        import ray
+
+        self._on_epoch, self._node = on_epoch, ray.get_runtime_context().get_node_id()
         self.epochs: set[tuple[str, int]] = set()
-        self.errors: list[BaseException] = []
+        self.attempt = _Attempt()
 
     def __call__(self, message: object) -> bool:
         """Whether training should go on."""
+        errors = self.attempt.errors
+        if isinstance(message, Heartbeat):
+            return not self._needs_notice(message)
         if isinstance(message, Update):
             show(message)
+        elif isinstance(message, preemption.Preempted):
+            self.attempt.saved = True
         elif isinstance(message, BaseException):
-            self.errors.append(message)
+            errors.append(message)
         elif isinstance(message, Epoch) and (message.stage, message.epoch) not in self.epochs:
             self.epochs.add((message.stage, message.epoch))
             try:
                 self._on_epoch(message)
             except BaseException as error:  # noqa: BLE001  # raised again on the caller's thread
-                self.errors.append(error)
-        return not self.errors
+                errors.append(error)
+        return not errors
+
+    def _needs_notice(self, heartbeat: Heartbeat) -> bool:
+        """`ray start` drains its node on SIGTERM, as when its pod is stopped."""
+        from ray.exceptions import RayError
+
+        self.attempt.listening = heartbeat.listening
+        with suppress(RayError):  # the next heartbeat asks again
+            draining = draining_nodes()
+            self.attempt.draining |= bool(draining & heartbeat.nodes)
+            if self._node in draining:
+                preemption.give_notice()
+        return self.attempt.draining or preemption.noticed()
 
 
 def _until_done(settings: Settings, asked: WorkerSpec, listener: _Listener) -> None:
@@ -93,19 +140,27 @@ def _until_done(settings: Settings, asked: WorkerSpec, listener: _Listener) -> N
     while True:
         epochs = len(listener.epochs)
         failure = _attempt(settings, worker_spec, listener)
-        errors, listener.errors = listener.errors, []
-        if final := [e for e in errors if not isinstance(e, StorageUnavailableError)]:
+        heard, listener.attempt = listener.attempt, _Attempt()
+        if final := [e for e in heard.errors if not isinstance(e, StorageUnavailableError)]:
             raise final[0]
-        if failure is None and not errors:
+        if failure is None and not heard.errors and not heard.saved:
             return
+        if preemption.noticed():
+            say(_SAVED if heard.saved else "training was told to stop, and could not save.")
+            raise preemption.Preempted
+        if len(listener.epochs) > epochs:
+            failures = 0
         cause = failure.controller_failure if isinstance(failure, ControllerError) else None
-        if is_startup_timeout(cause):
+        if heard.draining:
+            which = "a checkpoint saved just now" if heard.saved else "its last checkpoint"
+            say(f"a node is being stopped. Training goes on from {which}.")
+        elif is_startup_timeout(cause):
             say(f"waiting for the cluster to have room for {worker_spec}")
         else:
-            failures = 1 if len(listener.epochs) > epochs else failures + 1
+            failures += 1
             if failures > retries:
-                raise errors[0] if errors else _given_up(failure, retries)
-            what = "the store is unavailable" if errors else "a worker was lost"
+                raise heard.errors[0] if heard.errors else _given_up(failure, retries)
+            what = "the store is unavailable" if heard.errors else "a worker was lost"
             warn(
                 f"{what}. Training goes on from its last checkpoint (try {failures} of {retries})."
             )
@@ -128,16 +183,20 @@ def _given_up(failure: Exception | None, retries: int) -> Exception:
 def _attempt(settings: Settings, worker_spec: WorkerSpec, listener: _Listener) -> Exception | None:
     import ray
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.torch import TorchTrainer
 
-    from repsnet.orchestration.process_group import LoopbackTorchConfig
+    from repsnet.orchestration.process_group import WorkersConfig
 
     with tempfile.TemporaryDirectory(prefix="repsnet-") as scratch, relayed(listener) as line:
         one_node = len(ray.nodes()) == 1 and ray.util.get_node_ip_address() == "127.0.0.1"  # type: ignore[no-untyped-call]
-        loopback = LoopbackTorchConfig(rendezvous=Path(scratch, "rendezvous").as_uri())
+        backend = WorkersConfig(
+            backend=GPU_BACKEND if worker_spec.gpu else "gloo",
+            rendezvous=Path(scratch, "rendezvous").as_uri() if one_node else None,
+            check=partial(own_device, line) if worker_spec.gpu else None,
+        )
         trainer = TorchTrainer(
             partial(work, settings, worker_spec.cpus, line),
-            torch_config=loopback if one_node or worker_spec.workers == 1 else TorchConfig(),
+            torch_config=backend,
             scaling_config=ScalingConfig(
                 num_workers=worker_spec.workers,
                 use_gpu=worker_spec.gpu,
@@ -149,7 +208,9 @@ def _attempt(settings: Settings, worker_spec: WorkerSpec, listener: _Listener) -
             run_config=RunConfig(
                 name=re.sub(r"[^\w-]+", "-", settings.name)[:60] or "repsnet",  # also a folder's
                 storage_path=str(Path(scratch, "ray")),
-                failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
+                failure_config=FailureConfig(  # type: ignore[call-arg]
+                    controller_failure_limit=0, max_preemption_failures=0
+                ),
             ),
         )
         try:

@@ -33,7 +33,7 @@ AUTOSCALING = {
     "available_node_types": {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "gpu": {
-            "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8},
+            "resources": {"CPU": 2, "GPU": 1, "object_store_memory": 10**8},
             "node_config": {},
             "max_workers": 2,
         },
@@ -44,8 +44,11 @@ from repsnet.errors import RepsNetError
 from repsnet.orchestration.capacity import require_resources
 from repsnet.orchestration.cluster import ray_session
 from repsnet.orchestration.map_batches import map_blocks
+from repsnet.orchestration.resources import worker_spec_for
+from repsnet.settings.schema import TrainConfig
 
 with ray_session("127.0.0.1:6379"):
+    assert worker_spec_for(TrainConfig(workers=2)).cpus == 2  # with no node up to tell its size
     try:
         require_resources([{"CPU": 1, "GPU": 1}] * 3, "the job")
     except RepsNetError as error:
