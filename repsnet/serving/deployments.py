@@ -14,6 +14,7 @@ from repsnet.serving.auth import required_key
 from repsnet.serving.engine import LocalBackend
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import Job, JobResult, TextDelta
+from repsnet.serving.metrics_export import export_through_ray
 from repsnet.serving.remote import PATIENCE, RemoteModel
 from repsnet.serving.routes import app_for
 from repsnet.serving.shards import RemoteShards
@@ -35,6 +36,7 @@ class Ingress:
     def __serve_build_asgi_app__(self) -> FastAPI:
         model = RemoteModel(self._model)
         app = app_for(model, self._server, self._key, self._admission, self._store)
+        export_through_ray(app.state.metrics)
         return app
 
     async def drain(self) -> int:

@@ -1,8 +1,10 @@
 """What one ingress replica has seen, for Prometheus."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
 
 from repsnet.inference.replies import Reply, Similar
 from repsnet.serving.info import ServerInfo
@@ -40,9 +42,13 @@ class Metrics:
         self._degraded = Counter(
             "repsnet_degraded", "Replies made without a part of the index.", registry=registry
         )
-        self._replicas = Gauge(
-            "repsnet_replicas", "Replicas that are running.", ["deployment"], registry=registry
-        )
+
+    def register(self, collector: Collector) -> None:
+        """Add metrics. Ray's port shows them without a key, so no label may name a person."""
+        self._registry.register(collector)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._registry.collect()
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()
@@ -58,7 +64,11 @@ class Metrics:
                 self._answers.labels(answer.kind, str(answer.abstained).lower()).inc()
 
     def text(self, replicas: Mapping[str, int]) -> bytes:
-        self._replicas.clear()
+        now = CollectorRegistry()
+        now.register(self._registry)
+        running = Gauge(
+            "repsnet_replicas", "Replicas that are running.", ["deployment"], registry=now
+        )
         for deployment, count in replicas.items():
-            self._replicas.labels(deployment).set(count)
-        return generate_latest(self._registry)
+            running.labels(deployment).set(count)
+        return generate_latest(now)

@@ -84,7 +84,8 @@ class RemoteModel:
     def _ask_the_controller(self) -> dict[str, int]:
         application = serve.status().applications.get(self._application)
         return {
-            name: replicas_in("RUNNING", deployment)
+            # One on a node that is being stopped serves until its replacement is up.
+            name: replicas_in("RUNNING", deployment) + replicas_in("PENDING_MIGRATION", deployment)
             for name, deployment in (application.deployments if application else {}).items()
             if name != "ingress"
         }
