@@ -65,7 +65,7 @@ def doctor(
     address: options.Address = None,
     json: options.Json = False,
 ) -> None:
-    """Check versions, storage, devices and backbones from every node."""
+    """Check versions, storage, devices, GPU memory and backbones from every node."""
     if "=" in preset:  # the preset was left out
         preset, overrides = "vqa-small", [preset, *(overrides or ())]
     found = output.run(

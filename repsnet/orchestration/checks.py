@@ -1,12 +1,17 @@
 """The checks of `doctor` on one node. Each returns what it found, or raises a RepsNetError."""
 
+import os
 import platform
 import secrets
 import shutil
+import subprocess
+import sysconfig
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 
+from repsnet.devices import usable_gpu
 from repsnet.errors import RepsNetError
 from repsnet.models.encoders.snapshots import BackboneSource
 from repsnet.storage import disk, files
@@ -18,46 +23,71 @@ _PACKAGES = ("repsnet", "ray", "torch", "transformers", "faiss", "pyarrow", "num
 _LEAST_FREE = 1e9
 
 
+@dataclass(frozen=True)
+class Card:
+    name: str
+    memory: int  # bytes
+
+
 def installed() -> dict[str, str]:
-    """The packages' versions, without a build's suffix such as +cpu: a head needs no CUDA."""
+    """The packages' versions, in a form in which a head without CUDA equals a worker with it.
+
+    A build's suffix, such as +cpu, is left out. FAISS's two builds have releases of their own.
+    """
     found = {"Python": ".".join(platform.python_version_tuple()[:2])}
     for name in _PACKAGES:
         try:
-            found[name] = str(import_module(name).__version__).partition("+")[0]
+            module = import_module(name)
         except (ImportError, OSError) as error:
             raise RepsNetError(f"{name} does not import ({error}). Install it again.") from error
+        if name == "faiss":
+            name += "-gpu" if hasattr(module, "StandardGpuResources") else "-cpu"
+        found[name] = str(module.__version__).partition("+")[0]
     return found
 
 
 def versions(drivers: Mapping[str, str]) -> str:
     here = installed()
-    if other := [name for name in drivers if here.get(name) != drivers[name]]:
-        listed = "; ".join(f"{name} {here.get(name)}, not {drivers[name]}" for name in other)
+    if other := [name for name in drivers if here.get(name, drivers[name]) != drivers[name]]:
+        listed = "; ".join(f"{name} {here[name]}, not {drivers[name]}" for name in other)
         raise RepsNetError(f"this node differs from the driver: {listed}. Install the same on all.")
     return ", ".join(f"{name} {version}" for name, version in here.items())
 
 
-def devices(cpus: float, gpus: float) -> str:
-    """Check that PyTorch can compute on each of the GPUs that Ray offers on this node."""
+def cards(gpus: float) -> list[Card]:
+    """The GPUs that Ray offers on this node, once PyTorch has computed on each."""
     import torch
 
-    seen = torch.cuda.device_count()
-    if seen < gpus:
+    if 0 < (seen := torch.cuda.device_count()) < gpus:
         raise RepsNetError(
-            f"Ray offers {gpus:g} GPU{'s' * (gpus != 1)}, and PyTorch {torch.__version__} can use "
-            f"{seen}. Check NVIDIA's driver, and install with GPU=1."
+            f"Ray offers {gpus:g} GPUs, and PyTorch sees {seen}. Start Ray with "
+            f"--num-gpus={seen}, or look for the others with nvidia-smi."
         )
-    names = []
-    for number in range(int(gpus)):
-        try:
-            ones = torch.ones(8, 8, device=f"cuda:{number}")
-            (ones @ ones).cpu()
-        except RuntimeError as error:
-            cause = str(error).splitlines()[0].rstrip(".")
-            raise RepsNetError(f"GPU {number} cannot compute ({cause}).") from error
-        card = torch.cuda.get_device_properties(number)
-        names.append(f"{card.name} ({card.total_memory / 1e9:.0f} GB)")
-    return f"{cpus:g} CPU{'s' * (cpus != 1)}, {', '.join(names) or 'no GPU'}"
+    found = (torch.cuda.get_device_properties(usable_gpu(number)) for number in range(int(gpus)))
+    return [Card(one.name, one.total_memory) for one in found]
+
+
+def devices(cpus: float, usable: Sequence[Card]) -> str:
+    names = ", ".join(f"{card.name} ({card.memory / 2**30:.1f} GiB)" for card in usable)
+    return f"{cpus:g} CPU{'s' * (cpus != 1)}, {names or 'no GPU'}"
+
+
+def compiler() -> str:
+    """Some of PyTorch's GPU operations are Triton's, which compiles a Python module for them."""
+    remedy = "Install gcc and Python's headers (on Debian, gcc libc6-dev python3-dev), or set CC"
+    found = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    if not found or not shutil.which(found):
+        raise RepsNetError(f"Triton needs a C compiler, and {found or 'gcc'} is missing. {remedy}.")
+    command = [found, "-fsyntax-only", f"-I{sysconfig.get_path('include')}", "-xc", "-"]
+    source = "#include <Python.h>\n"
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if done.returncode:
+        errors = (line.partition("error: ")[2] for line in done.stderr.splitlines())
+        cause = next(filter(None, errors), f"status {done.returncode}")
+        raise RepsNetError(
+            f"{found} cannot compile a Python module for Triton ({cause}). {remedy}."
+        )
+    return f"{found} compiles Python modules, as Triton needs"
 
 
 def scratch() -> str:

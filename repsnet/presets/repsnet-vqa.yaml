@@ -17,3 +17,4 @@ train:
   backbone_learning_rate: 5.0e-5
   schedule: constant
   warmup: 0
+  gradient_checkpointing: true  # to fit a card of 24 GB; it changes no result

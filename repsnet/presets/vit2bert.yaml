@@ -22,6 +22,7 @@ train:
   decoder_learning_rate: 1.0e-4
   schedule: constant
   warmup: 0
+  gradient_checkpointing: true  # to fit a card of 24 GB; it changes no result
   clip: null
   select: bleu_4
   patience: 20

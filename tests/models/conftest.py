@@ -1,7 +1,11 @@
+from copy import deepcopy
+
 import pytest
 import torch
 
+from repsnet.models.activation_checkpointing import checkpoint_blocks
 from repsnet.models.repsnet.memory import Memory
+from repsnet.training.dry_run import PeakBytes
 
 DECODERS = [
     (backbone, conditioning)
@@ -39,3 +43,27 @@ def memory():
     """Five texts' conditioning, of different lengths."""
     tokens = torch.randn(5, 7, 32, generator=torch.Generator().manual_seed(1))
     return Memory(tokens, torch.arange(7) < torch.tensor([7, 3, 5, 1, 6])[:, None])
+
+
+@pytest.fixture
+def assert_checkpointing_works():
+    """Trains a module for a pass, plain and checkpointed. `run` gives its output."""
+
+    def trained(module, run):
+        torch.manual_seed(0)
+        with PeakBytes() as tensors:
+            output = run(module.train())
+            kept = tensors.held
+        (output * torch.randn_like(output)).sum().backward()
+        gradients = [one.grad for one in module.parameters() if one.grad is not None]
+        return kept, (output, gradients, dict(module.named_buffers()))
+
+    def check(module, run):
+        twin = deepcopy(module)
+        checkpoint_blocks(twin)
+        (plain_bytes, plain), (kept_bytes, checkpointed) = trained(module, run), trained(twin, run)
+        assert any(gradient.any() for gradient in plain[1])
+        torch.testing.assert_close(checkpointed, plain, atol=0, rtol=0)
+        assert kept_bytes < 0.65 * plain_bytes
+
+    return check

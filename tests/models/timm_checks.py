@@ -132,6 +132,20 @@ def test_a_staged_timm_model_gives_its_last_feature_map_and_cannot_be_cut(archit
         encoder(tmp_path, layers=2)
 
 
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *("vit_tiny_patch16_224", "swin_tiny_patch4_window7_224", "convnext_atto"),
+        *("densenet121", "efficientnet_b0", "seresnet18", "mobilenetv3_small_050"),
+    ],
+)
+def test_checkpointing_a_timm_model_saves_memory_and_changes_nothing(
+    architecture, tmp_path, assert_checkpointing_works
+):
+    publish_timm(tmp_path, architecture)
+    assert_checkpointing_works(encoder(tmp_path), lambda vision: vision(images()))
+
+
 def test_only_a_timm_transformers_last_block_is_tuned(tmp_path):
     publish_timm(tmp_path, "vit_base_patch16_224", **SMALL_VIT)
     blocks = find_blocks(encoder(tmp_path, tuned_blocks=1).backbone)

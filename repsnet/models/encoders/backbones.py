@@ -20,6 +20,7 @@ from repsnet.models.encoders.pretrained import checkpoint_file, refuse_missing
 from repsnet.models.encoders.snapshots import locate
 from repsnet.models.encoders.spec import BackboneSpec, PreprocessorConfig, Role
 from repsnet.models.encoders.vision_loaders import build_vision, fetch_vision_spec
+from repsnet.models.gpu_path import takes_gpu_path
 from repsnet.settings.schema import DecoderConfig, ModelConfig
 from repsnet.storage.disk import translate_disk_full
 
@@ -124,7 +125,7 @@ def _configure_decoder(config: transformers.PreTrainedConfig, settings: DecoderC
 
 def attention_kernel(device: torch.device) -> str:
     """A decoder's. On short texts, eager attention has 3 times the fused CPU kernel's speed."""
-    return "eager" if device.type == "cpu" else "sdpa"
+    return "sdpa" if takes_gpu_path(device) else "eager"
 
 
 def _choose_attention(decoder: transformers.PreTrainedModel, _: object) -> None:

@@ -19,6 +19,7 @@ from repsnet.settings.schema import DecoderConfig
 
 _IGNORED = -100
 _CHUNK = 6  # texts of similar length share a pass, so that little of it is padding
+_MOST_LOGITS = 2**28  # in a pass: their backward pass makes two more copies, of 1 GiB each
 
 
 class Decoder(nn.Module):
@@ -91,8 +92,13 @@ class Decoder(nn.Module):
 
     def text_losses(self, memory: Memory, texts: Sequence[Sequence[int]]) -> Tensor:
         """Each text's negative log-likelihood, summed over its tokens."""
+        # On a GPU, launches cost more than padding.
         if takes_gpu_path(memory.tokens.device) or len(texts) <= _CHUNK:
-            return self._in_one_pass(memory, texts)  # on a GPU, launches cost more than padding
+            size = max(1, _MOST_LOGITS // (max(map(len, texts)) * len(self.vocabulary.tokens)))
+            if len(texts) <= size:
+                return self._in_one_pass(memory, texts)
+            runs = (slice(start, start + size) for start in range(0, len(texts), size))
+            return torch.cat([self._in_one_pass(memory[run], texts[run]) for run in runs])
         order = torch.tensor([len(text) for text in texts]).argsort(stable=True)
         losses = [
             self._in_one_pass(memory[rows].trimmed(), [texts[row] for row in rows.tolist()])

@@ -22,7 +22,7 @@ class Memory:
     mask: Tensor  # (texts, length)
     findings_bias: Tensor | None = None  # (texts, decoder width), added to each input token
 
-    def __getitem__(self, rows: Tensor) -> "Memory":
+    def __getitem__(self, rows: Tensor | slice) -> "Memory":
         bias = None if self.findings_bias is None else self.findings_bias[rows]
         return Memory(self.tokens[rows], self.mask[rows], bias)
 

@@ -19,6 +19,7 @@ from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-def
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+from transformers.initialization import no_init_weights
 
 from repsnet.devices import assigned_device, why_no_gpu
 from repsnet.errors import RepsNetError
@@ -53,7 +54,7 @@ class Base:
     model: Any
     processor: Any
     identity: BaseRevision
-    folder: Path | None  # None for the debug base, which is built in code
+    folder: Path | None  # None for a base that is built in code: the debug one, or an empty one
 
     @property
     def config(self) -> PreTrainedConfig:
@@ -66,10 +67,29 @@ def fetch_config(settings: VlmConfig, mirror: str | None) -> PreTrainedConfig:
     if settings.backbone == debug_base.NAME:
         return debug_base.config()
     with failures_explained(settings.backbone):
-        source = locate(settings.backbone, mirror)
-        if is_hub_id(source):
-            return _config(_download(source, settings.revision, _SMALL_FILES), settings)
-        return _config(Path(source), settings)
+        return _config(_small_files(settings, mirror), settings)
+
+
+def empty_base(settings: VlmConfig, mirror: str | None) -> Base:
+    """From its configuration, with weights that are neither initialised nor quantised."""
+    name, trusted = settings.backbone, settings.trust_remote_code
+    if name == debug_base.NAME:
+        return fetch_base(settings, mirror)
+    dtype = torch.float32 if settings.weights == "fp32" else torch.bfloat16
+    with failures_explained(name), no_init_weights():
+        folder = _small_files(settings, mirror)
+        config = _config(folder, settings)
+        model = AutoModelForImageTextToText.from_config(
+            config, dtype=dtype, trust_remote_code=trusted, attn_implementation="sdpa"
+        )
+        processor = _processor_class(config).from_pretrained(folder, trust_remote_code=trusted)
+    model.tie_weights()  # skipped with the initialisation
+    return Base(model.eval(), processor, BaseRevision(name=name, revision="empty"), None)
+
+
+def _small_files(settings: VlmConfig, mirror: str | None) -> Path:
+    source = locate(settings.backbone, mirror)
+    return _download(source, settings.revision, _SMALL_FILES) if is_hub_id(source) else Path(source)
 
 
 def fetch_base(settings: VlmConfig, mirror: str | None) -> Base:

@@ -13,6 +13,7 @@ train:
   decoder_learning_rate: 3.0e-4
   schedule: cosine
   warmup: 0.05
+  gradient_checkpointing: false
   clip: 1.0
   select: rouge_l  # BLEU-4 is too near 0 at this size to choose an epoch
   patience: null

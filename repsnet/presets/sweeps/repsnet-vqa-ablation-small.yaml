@@ -14,6 +14,7 @@ train:
   backbone_learning_rate: 1.0e-4
   schedule: cosine
   warmup: 0.05
+  gradient_checkpointing: false
 sweep: {seeds: 3}
 space:
   stage:  # each row adds to the one before
