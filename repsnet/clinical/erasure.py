@@ -65,7 +65,7 @@ def expire(database: Database, trail: AuditTrail, days: float) -> int:
     """Erase the studies that were closed so long ago, and have nothing unsent. Says how many."""
     unsent = exists().where(outbox.c.study_id == studies.c.id, outbox.c.sent.is_(None))
     old = studies.c.closed < database.now() - timedelta(days=days)
-    query = select(studies).where(old, ~studies.c.is_open, studies.c.due.is_(None), ~unsent)
+    query = select(studies).where(old, ~studies.c.is_open, ~unsent)
     count = 0
     while True:
         with database.writing() as connection:

@@ -153,7 +153,7 @@ class Intake:
     def _list(self, connection: Connection, study: Row[Any], draft: Draft, revision: int) -> None:
         report = draft.report
         planned = [it.answer.finding for it in report.sections] if report else []
-        found = {one_line(it.name): it for it in planned if it}
+        found = {one_line(it.name): it for it in (*draft.chosen, *planned) if it}
         if ranks := [
             {"finding": name, "rank": -it.probability}
             for name, it in found.items()

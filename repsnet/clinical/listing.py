@@ -13,9 +13,12 @@ from repsnet.exports.content import one_line
 MOST_ROWS = 200
 
 
-def page(connection: Connection, query: Query, after: str | None, limit: int) -> Page[Entry]:
+def page(
+    connection: Connection, query: Query, after: str | None, limit: int, *more: ColumnElement[bool]
+) -> Page[Entry]:
     limit = max(1, min(limit, MOST_ROWS))
     rank, last = position(after) if after else (None, 0)
+    filters = [*_filters(query), *more]
     finding, rows = one_line(query.finding), list[Row[Any]]()
     if finding and (rank is not None or not after):
         ranked = select(studies, scores.c.rank).join(scores).where(scores.c.finding == finding)
@@ -24,10 +27,10 @@ def page(connection: Connection, query: Query, after: str | None, limit: int) ->
         if rank is not None:
             start = tuple_(literal(rank), literal(last))
             ranked = ranked.where(tuple_(scores.c.rank, scores.c.study_id) > start)
-        ranked = ranked.where(*_filters(query)).order_by(scores.c.rank, scores.c.study_id)
+        ranked = ranked.where(*filters).order_by(scores.c.rank, scores.c.study_id)
         rows, last = list(connection.execute(ranked.limit(limit + 1))), 0
     if len(rows) <= limit:  # a study that has no probability follows, and is not hidden
-        rest = select(studies, null().label("rank")).where(*_filters(query))
+        rest = select(studies, null().label("rank")).where(*filters)
         if finding:
             scored = exists().where(scores.c.study_id == studies.c.id, scores.c.finding == finding)
             rest = rest.where(~scored)
@@ -41,12 +44,12 @@ def page(connection: Connection, query: Query, after: str | None, limit: int) ->
 
 
 def following(connection: Connection, query: Query, study_id: int) -> int | None:
-    """The study after this one, or else the first. This one need not be in the list any more."""
+    """The next study that can be read, or else the first. This one may have left the list."""
     own = (scores.c.study_id == study_id, scores.c.finding == one_line(query.finding))
+    readable = (studies.c.id != study_id, studies.c.state != "arriving")
     for after in (_place(connection.scalar(select(scores.c.rank).where(*own)), study_id), None):
-        for entry in page(connection, query, after, 2).items:
-            if entry.id != study_id:
-                return entry.id
+        if found := page(connection, query, after, 1, *readable).items:
+            return found[0].id
     return None
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from repsnet.exports.reviewed import ReviewedReport, StudyReport
 from repsnet.exports.signed import ImageReference, SignedReport
+from repsnet.inference.replies import PlannedFinding
 
 T = TypeVar("T")
 
@@ -169,6 +170,7 @@ class Draft:
     pictures: list[bytes] = field(default_factory=list)  # PNG
     report: StudyReport | None = None
     note: str = ""
+    chosen: list[PlannedFinding] = field(default_factory=list)  # besides its yes/no findings
     tags: dict[str, str] = field(default_factory=dict)  # those that a PACS's list lacks
 
 

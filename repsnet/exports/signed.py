@@ -16,7 +16,8 @@ from repsnet.exports.content import ExportLine, content_of, heading_of
 from repsnet.exports.reviewed import ReviewedReport, plain
 from repsnet.exports.statuses import is_positive
 from repsnet.findings.vocabulary import Code
-from repsnet.inference.replies import FindingStatus
+from repsnet.inference.planning import chosen_findings
+from repsnet.inference.replies import Answer, FindingStatus, PlannedFinding
 from repsnet.models.task import Task
 from repsnet.text.headings import section_name
 
@@ -145,7 +146,7 @@ def final_content(report: ReviewedReport, task: Task) -> FinalContent:
     text = "\n\n".join(section.text for section in sections if section.kind == "open")
     answers = [section.answer for section in report.sections]
     has_text = any(answer.kind == "open" for answer in answers)
-    findings = list(_findings(lines, text if has_text else None, task))
+    findings = _findings(lines, text if has_text else None, task)
     if not sections and not findings:
         raise RepsNetError("report: it is empty. Write it, and sign again.")
     drafted = "\n\n".join(plain(it.answer) for it in answers if it.kind == "open" and it.answer)
@@ -161,24 +162,42 @@ def _stated(text: str, task: Task) -> set[str]:
     return set(task.labeller.present(text)) if task.labeller else set()
 
 
-def _findings(lines: list[ExportLine], text: str | None, task: Task) -> Iterator[SignedFinding]:
+def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[SignedFinding]:
     """The reader's decisions, and the model's flags that the reader has left in the text.
 
     The model's "absent" is left out: a reader who types a finding need not also tick it.
     """
     known = {it.name: it for it in task.vocabulary.findings} if task.vocabulary else {}
     stated = _stated(text or "", task)
-    for line in lines:
-        if not (finding := line.finding) or finding.status == "not assessed":
-            continue
-        decided, entry = line.status != "drafted", known.get(finding.name)
+    flags = [(line, line.finding) for line in lines if line.finding]
+    flags = [(line, finding) for line, finding in flags if finding.status != "not assessed"]
+    found: dict[str, SignedFinding] = {}
+    for line, finding in (*flags, *_choices(lines, text or "", task)):
+        decided = line.finding is not None and line.status != "drafted"
+        entry = known.get(finding.name)
         struck = entry and text is not None and finding.name not in stated
-        if decided or (is_positive(finding) and not struck):
-            yield SignedFinding(
+        if finding.name not in found and (decided or (is_positive(finding) and not struck)):
+            found[finding.name] = SignedFinding(
                 name=finding.name,
-                title=line.title,
-                question=line.question,
+                title=line.title if line.finding else finding.name,
+                question=entry.question if entry and not line.finding else line.question,
                 status=finding.status,
                 decided=decided,
                 code=entry.code if entry else None,
+            )
+    return list(found.values())
+
+
+def _choices(
+    lines: list[ExportLine], text: str, task: Task
+) -> Iterator[tuple[ExportLine, PlannedFinding]]:
+    """The findings that answers such as "nodule" name, each as certain as the text has it."""
+    certainties = task.labeller.label(text) if task.labeller else {}
+    for line in lines:
+        answer = Answer(question=line.question, answer=line.text, confidence=1, kind=line.kind)
+        for finding in chosen_findings(task, [answer]):
+            hedged = certainties.get(finding.name) == "uncertain"
+            yield (
+                line,
+                PlannedFinding(name=finding.name, status="possible" if hedged else "present"),
             )

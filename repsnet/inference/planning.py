@@ -1,5 +1,6 @@
 """From a study's closed answers, the model's and the reader's, to the plan for its text."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
@@ -94,6 +95,24 @@ def plan_of(task: Task, answers: Iterable[Answer]) -> Plan | None:
         present[name] = Statement(statement.hedged, attributes)
     surest_first = dict(sorted(present.items(), key=lambda item: item[1].hedged))
     return Plan(surest_first, frozenset(absent - present.keys()))
+
+
+def chosen_findings(task: Task, answers: Iterable[Answer]) -> list[PlannedFinding]:
+    """The findings that answers to a choice name, with the probabilities that the reply gives."""
+    found = []
+    for answer in answers:
+        if answer.kind == "closed" and task.is_closed_field(answer.question):
+            named = _named_findings(task, task.fields[task.field_number(answer.question)])
+            shares = defaultdict[str, float](float)
+            for one in (answer, *answer.alternatives):
+                if name := named.get(normalise_answer(one.answer)):
+                    shares[name] += one.confidence
+            chosen = None if answer.abstained else named.get(normalise_answer(answer.answer))
+            for name, share in shares.items():
+                flag: FindingStatus = "present" if share >= CERTAIN else "possible"
+                status: FindingStatus = flag if name == chosen else "absent"
+                found.append(PlannedFinding(name=name, status=status, probability=min(share, 1)))
+    return found
 
 
 def _named_findings(task: Task, field: ReportField) -> dict[str, str]:

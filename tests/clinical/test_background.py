@@ -102,6 +102,7 @@ def test_a_study_goes_from_the_pacs_to_a_signed_report_and_back(
         direct = client.post("/v1/report", files=posted).json()
         drafted = [section.answer.answer for section in opened.draft.sections]
         assert drafted == [section["answer"]["answer"] for section in direct["sections"]]
+        assert store.page(Query(finding=store.findings()[0])).items[0].probability > 0
         assert client.post(f"/v1/studies/{uid}/similar", json={}).json()["cases"]
 
         ris.stop()

@@ -34,8 +34,8 @@ def test_every_order_pages_through_every_study_once(worklist):
     assert worklist.findings() == [EFFUSION, "Pneumothorax"]
     first = worklist.page(Query(finding=EFFUSION)).items[0]
     assert (first.probability, [flag.name for flag in first.flags]) == (0.9, [EFFUSION])
-    following = [worklist.following(study, Query(finding=EFFUSION)) for study in (8, 5, 2, 10)]
-    assert following == [1, 2, 6, 3]  # from a signed study's place, and round again
+    following = [worklist.following(study, Query(finding=EFFUSION)) for study in (8, 5, 2, 6)]
+    assert following == [1, 2, 6, 3]  # from a signed one's place; past one that is arriving
 
 
 def test_a_search_ignores_case_and_accents_and_takes_no_wildcards(worklist):

@@ -6,7 +6,11 @@ import pytest
 from repsnet.clinical.errors import ConflictError
 from repsnet.clinical.schemas import User
 from repsnet.errors import RepsNetError
+from repsnet.exports.reviewed import ReviewedSection
 from repsnet.exports.signed import final_content
+from repsnet.inference.planning import chosen_findings
+from repsnet.inference.replies import Answer
+from repsnet.models.task import ReportField
 
 from .desk import ANN, BOB, FLAGGED, UNCHECKED, amend, arrive, reviewed, set_clock, sign, task
 
@@ -89,6 +93,25 @@ def test_a_signed_finding_is_the_readers_or_stands_in_the_text(changes, findings
     content = final_content(reviewed(**changes), task())
     assert {it.name: it.status for it in content.findings} == findings
     assert (content.added, content.removed) == (added, removed)
+
+
+def test_a_choice_among_findings_is_flagged_and_signed_with_its_code():
+    question, counts = "What is the main finding?", {"pneumothorax": 3, "nodule": 2, "none": 1}
+    field = ReportField(question=question, kind="closed", answers=counts)
+    chooser = task().replaced(fields=[field], answers=list(counts), answer_counts=counts)
+    others = [{"answer": "nodule", "confidence": 0.3}, {"answer": "none", "confidence": 0.1}]
+    said = {"answer": "pneumothorax", "confidence": 0.6, "alternatives": others}
+    answer = Answer(question=question, kind="closed", **said)
+    assert [(it.name, it.status, it.probability) for it in chosen_findings(chooser, [answer])] == [
+        ("Pneumothorax", "possible", 0.6),
+        ("Lung Lesion", "absent", 0.3),
+    ]
+    for text, coded in {"Possible pneumothorax.": [("36118008", "possible")], "Clear.": []}.items():
+        report = reviewed(text)
+        report.sections[:2] = [ReviewedSection(title="Finding", answer=answer)]
+        assert [
+            (it.code.value, it.status) for it in final_content(report, chooser).findings
+        ] == coded
 
 
 def test_an_empty_report_is_not_signed():

@@ -17,6 +17,7 @@ from repsnet.exports.signed import ImageReference
 from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
 from repsnet.imaging.modality import list_modalities, tagged_modality
 from repsnet.inference.inputs import StudyInput
+from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import Reply
 from repsnet.inference.templates import filled
 from repsnet.pacs import Pacs, PacsError, PacsRefusedError
@@ -127,8 +128,9 @@ class Drafter:
             reply = await self._handler.result(None, files, Job(asked), Reply)
         except HTTPException as error:
             return replace(draft, note=f"The model made no draft: {error.detail}")
+        report = StudyReport(**dict(filled(template, reply)), study=shown.study)
         return replace(
-            draft, report=StudyReport(**dict(filled(template, reply)), study=shown.study)
+            draft, report=report, chosen=chosen_findings(self._server.task, reply.answers)
         )
 
     def _not_for(self, modalities: Sequence[str]) -> str:
