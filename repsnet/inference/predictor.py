@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
 
 import torch
 from PIL import Image
@@ -71,7 +70,7 @@ class Predictor:
         searcher: Searcher | None = None,
         device: torch.device | str | None = None,
         lazy: bool = False,
-    ) -> Self:
+    ) -> "Predictor":
         """Load a model or run folder, with changes such as `decoding.beams=4`.
 
         Given a `searcher`, it searches with that and loads no index. Without a `device`, it takes
@@ -80,7 +79,7 @@ class Predictor:
         """
         model = model_uri(uri)
 
-        def load() -> Self:
+        def load() -> Predictor:
             artefact, card = open_model(model)
             decoding, index = override_decoding(card.settings, overrides), None
             if searcher is None and (stored := find_index(artefact.uri, card)):

@@ -77,12 +77,18 @@ def test_backbones_take_the_cards_half_precision_and_heads_stay_in_fp32(
         assert ours.confidence == pytest.approx(theirs.confidence, abs=0.02)
 
 
-def test_a_vlms_fp32_base_takes_half_precision(vlm_run, picture):
-    with pretend_gpus():
+@pytest.mark.parametrize(
+    ("capability", "vision", "language"),
+    [(8, torch.bfloat16, {torch.bfloat16, torch.float32}), (7, torch.float16, {torch.float32})],
+)
+def test_a_vlms_language_model_takes_bf16_but_never_fp16(
+    vlm_run, picture, capability, vision, language
+):
+    with pretend_gpus(capability=capability):
         model = loaded(vlm_run).to("cuda")
         seen = products_in(model)
         describe(model, picture, QUESTIONS[:1])
-    assert seen["vision"] == {torch.bfloat16} and torch.bfloat16 in seen["language"]
+    assert (seen["vision"], seen["language"]) == ({vision}, language)
 
 
 def test_the_attention_kernel_follows_the_model_and_not_the_machine(debug_run, picture):

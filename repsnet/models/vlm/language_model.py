@@ -24,7 +24,8 @@ _TREE_PROMPTS = 32
 class LanguageModel(nn.Module):
     def __init__(self, stock: Any, precision: str = "auto") -> None:
         super().__init__()
-        self._precision, self._held = precision, stock.dtype
+        self._precision = precision
+        self._held: torch.dtype = stock.dtype
         self.decoder, self.head = stock.get_decoder(), stock.get_output_embeddings()
         config = self.decoder.config
         self.longest: int = config.max_position_embeddings
@@ -85,14 +86,16 @@ class LanguageModel(nn.Module):
         return hidden
 
     def inferring(self, device: torch.device) -> AbstractContextManager[object]:
-        """Autocast for an fp32 base. One in bf16 computes in that, and may overflow in fp16."""
-        if self._held != torch.float32 or device.type != "cuda":
-            return nullcontext()
-        return computing_in(inference_dtype(device, self._precision), device)
+        """Autocast to bf16 for an fp32 base. Never to fp16, in which Gemma and others overflow."""
+        dtype = self._computed_in(inference_dtype(device, self._precision))
+        return nullcontext() if dtype == self._held else computing_in(dtype, device)
 
     def text_bytes(self, prompt: int, decoding: DecodingConfig, dtype: torch.dtype) -> int:
-        config, held = self.decoder.config, dtype if self._held == torch.float32 else self._held
-        return decoding_bytes(config, prompt, config.vocab_size, decoding, held)
+        config = self.decoder.config
+        return decoding_bytes(config, prompt, config.vocab_size, decoding, self._computed_in(dtype))
+
+    def _computed_in(self, offered: torch.dtype) -> torch.dtype:
+        return offered if offered == torch.bfloat16 else self._held
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.head(hidden).float()
