@@ -1,9 +1,10 @@
 """The settings of a worklist. Ray's dashboard shows them, so they hold no secret."""
 
 import os
+import re
 from pathlib import Path
 from typing import Self
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict
 
@@ -101,22 +102,17 @@ def client_secret() -> str:
     )
 
 
-def _split(option: str, url: str) -> SplitResult:
-    try:
-        return urlsplit(url)
-    except ValueError:
-        raise RepsNetError(f"{option} is not a URL. Check its host.") from None
-
-
 def _check_no_password(option: str, url: str, remedy: str) -> None:
-    parts = _split(option, url)
-    if parts.password is not None or "password=" in parts.query.lower():
+    if re.search(r"://[^/:]*:.*@|[?&]\w*password=", url, re.IGNORECASE | re.DOTALL):
         raise RepsNetError(f"{option} holds a password, which Ray's dashboard would show. {remedy}")
 
 
 def _check_https(option: str, url: str) -> None:
     _check_no_password(option, url, "Leave it out.")
-    parts = _split(option, url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise RepsNetError(f"{option} is not a URL. Check its host.") from None
     schemes = ("https", "http") if is_loopback(parts.hostname or "") else ("https",)
     if parts.scheme not in schemes or not parts.hostname or parts.query or parts.fragment:
         raise RepsNetError(

@@ -4,7 +4,7 @@ import { post, showAccount } from "./account.js";
 import { download, json } from "./api.js";
 import { $, Refusal, announce, clearProblem, confirmed, el, onSubmit, showProblem } from "./dom.js";
 import * as words from "./entries.js";
-import { describeModel, describeFrames } from "./header.js";
+import { describeFrames, describeModel } from "./header.js";
 import { deselect } from "./passages.js";
 import { askToSign, showSigned } from "./signing.js";
 import { StoredStudy } from "./stored.js";
@@ -63,6 +63,8 @@ async function open(id) {
   describeModel(model === service.model ? service : { model });
   describe(opened);
   showControls(opened);
+  const heatmaps = service.heatmaps && opened.draft && !opened.signed;
+  for (const part of document.querySelectorAll("[data-heatmaps]")) part.hidden = !heatmaps;
   $("desk").hidden = $("desk").inert = false;
   $("sheet").scrollTop = 0;
   $("report-title").focus();
@@ -76,10 +78,9 @@ async function open(id) {
 function describe({ entry, images, signed, draft }) {
   const { tags, state, note, late, editor } = entry;
   $("study-title").textContent = words.patientName(tags);
-  const details = words.joined(words.studyName(entry), words.studyDetails(entry));
   $("identity").replaceChildren(
     el("b", {}, words.patientDetails(tags)),
-    el("span", { className: "names", title: details }, details),
+    el("span", {}, words.joined(words.studyName(entry), words.studyDetails(entry))),
   );
   describeFrames(images.pictures, images.frames);
   $("report-title").textContent = signed ? "Signed report" : draft ? "Draft report" : "Report";

@@ -10,6 +10,14 @@ const prose = (text) => el("p", { className: "prose" }, text);
 const line = (title, text) => el("p", {}, el("span", { className: "hint" }, `${title} `), text);
 const heading = (title) => (/[?:.]$/.test(title) ? title : `${title}:`);
 
+// A key that is held, or a double click, must not run on from the last sentence to the signature.
+$("sign-dialog").onkeydown = (event) => {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+};
+$("sign-stay").onclick = $("sign-next").onclick = (event) => {
+  if (event.detail > 1) event.preventDefault();
+};
+
 // Resolves to "stay" or "next" if the reader signs.
 export async function askToSign(study, signer) {
   const { tags } = study.opened.entry;
@@ -80,5 +88,5 @@ export function showSigned(signed, deliveries) {
 function delivery({ destination, sent, error }) {
   const to = `the ${destination.toUpperCase()}`;
   if (sent) return hint(`Sent to ${to}, ${when(sent)}`);
-  return el("p", { className: "hint unsaved" }, `Not yet sent to ${to}. ${error}`);
+  return el("p", { className: "hint unsaved" }, `Not yet sent to ${to}${error ? `: ${error}` : "."}`);
 }

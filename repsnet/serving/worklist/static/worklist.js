@@ -108,7 +108,7 @@ function notes({ unsent, oldest_unsent, polled, pacs_error }) {
   const silent = polled ? ` It last answered ${words.since(polled)} ago.` : "";
   const waiting = words.counted(unsent, "delivery is", "deliveries are");
   return [
-    pacs_error && `New studies may be missing. ${pacs_error}${silent}`,
+    pacs_error && `New studies may be missing: ${pacs_error}${silent}`,
     unsent > 0 && `${waiting} still unsent, the oldest for ${words.since(oldest_unsent)}.`,
   ].filter(Boolean).map((text) => el("li", {}, text));
 }
