@@ -1,13 +1,13 @@
 """A PACS, reached by DICOMweb. Its errors name neither a patient nor a credential."""
 
 import io
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from dicomweb_client import DICOMwebClient
 from pydicom import dcmread, dcmwrite
 from pydicom.datadict import tag_for_keyword
 from pydicom.uid import UID
+from requests.auth import HTTPBasicAuth
 
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.dicom.parsing import DAMAGE, REPORT_CLASSES
@@ -23,10 +24,15 @@ from repsnet.imaging.suppress_logs import suppress_logs
 
 USER, PASSWORD, TOKEN = "REPSNET_PACS_USER", "REPSNET_PACS_PASSWORD", "REPSNET_PACS_TOKEN"
 
+# One logs UIDs, and the other a traceback for each request that fails.
+for _library in ("dicomweb_client", "retrying"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
 _Record = Mapping[str, Any]  # a data set in DICOM's JSON form
 
 _CONNECT_SECONDS = 5.0
-_STUDIES_A_PAGE, _INSTANCES_A_PAGE = 50, 1000
+_PAGE = 500
+_LOWEST_CAP = 50  # archives cap a search's results without saying so, though hardly below this
 _EARLIEST, _LATEST = date(1900, 1, 1), date(2200, 1, 1)
 _TRY_LATER = (408, 429, 500, 502, 503, 504)
 _EXAMPLE = "http://127.0.0.1:8042/dicom-web"
@@ -127,11 +133,12 @@ class Pacs:
     def __init__(self, url: str, timeout: float = 60.0) -> None:
         """`timeout` is the longest silence, in seconds, while an answer is awaited."""
         self.url = checked_url(url)
-        session = requests.Session()
+        session = self._session = requests.Session()
         if token := os.environ.get(TOKEN, "").strip():
             session.headers["Authorization"] = f"Bearer {token}"
         elif user := os.environ.get(USER):
-            session.auth = user.encode(), os.environ.get(PASSWORD, "").encode()
+            # As UTF-8, where text would be sent as Latin-1.
+            session.auth = HTTPBasicAuth(user.encode(), os.environ.get(PASSWORD, "").encode())
         timeouts = min(_CONNECT_SECONDS, timeout), timeout
         # Old scanners write UIDs that the standard forbids, and archives keep them.
         self._client = DICOMwebClient(self.url, session, permissive_uid=True, timeout=timeouts)
@@ -161,13 +168,23 @@ class Pacs:
             with self._asking("list a study"):
                 return self._client.search_for_instances(
                     study,
-                    limit=_INSTANCES_A_PAGE,
+                    limit=_PAGE,
                     offset=offset,
                     fields=list(_INSTANCE_FIELDS.values()),
                 )
 
-        found = (PacsInstance(study, **_texts(one, _INSTANCE_FIELDS)) for one in self._paged(page))
-        return sorted(set(found), key=lambda instance: instance.uid)
+        def listed() -> set[PacsInstance]:
+            return {PacsInstance(study, **_texts(it, _INSTANCE_FIELDS)) for it in self._paged(page)}
+
+        found = listed()
+        counted = self.study(study) if len(found) >= _LOWEST_CAP else None
+        count = (counted and counted.instances) or 0
+        if len(found) < count and len(found := listed()) < count:  # some may have just arrived
+            raise PacsRefusedError(
+                f"the PACS at {self.url} lists only {len(found):,} of a study's {count:,} "
+                "instances. Raise its limit on a search's results."
+            )
+        return sorted(found, key=lambda instance: instance.uid)
 
     def retrieve(self, instance: PacsInstance) -> bytes:
         """The instance's file, compressed as the PACS keeps it."""
@@ -193,29 +210,34 @@ class Pacs:
 
     def _all(self, filters: dict[str, str]) -> Iterator[_Record]:
         """Also the studies that have no date."""
-        found = list(self._paged(lambda offset: self._studies(filters, offset)))
-        may_be_capped = len(found) >= _STUDIES_A_PAGE
-        return chain(found, self._dated(filters, None, None) if may_be_capped else ())
+        count = 0
+        for record in self._paged(lambda offset: self._studies(filters, offset)):
+            count += 1
+            yield record
+        if count >= _LOWEST_CAP:
+            yield from self._dated(filters, None, None)
 
     def _dated(
         self, filters: dict[str, str], since: date | None, until: date | None
     ) -> Iterator[_Record]:
-        """Halves a range that fills a page: archives cap a search's results without saying so."""
+        """Halves a range whose results may be capped."""
         since, until = since or _EARLIEST, until or _LATEST
         dated = filters | {"StudyDate": f"{since:%Y%m%d}-{until:%Y%m%d}"}
-        first = self._studies(dated, 0)
-        if len(first) < _STUDIES_A_PAGE or since >= until:
+        first = self._studies(dated, 0, _LOWEST_CAP)
+        if len(first) < _LOWEST_CAP or since >= until:
             yield from self._paged(lambda offset: self._studies(dated, offset) if offset else first)
         else:
             middle = since + (until - since) // 2
             yield from self._dated(filters, since, middle)
             yield from self._dated(filters, middle + timedelta(days=1), until)
 
-    def _studies(self, filters: dict[str, str], offset: int) -> Sequence[_Record]:
+    def _studies(
+        self, filters: dict[str, str], offset: int, limit: int = _PAGE
+    ) -> Sequence[_Record]:
         fields = [*_STUDY_FIELDS.values(), "ModalitiesInStudy", "NumberOfStudyRelatedInstances"]
         with self._asking("search"):
             return self._client.search_for_studies(
-                limit=_STUDIES_A_PAGE,
+                limit=limit,
                 offset=offset,
                 fields=[name for name in fields if name not in filters],
                 search_filters=filters,
@@ -240,6 +262,8 @@ class Pacs:
         try:
             yield
         except requests.HTTPError as error:
+            self._session.close()  # Orthanc drops the connection after an error, unannounced
+            assert error.response is not None
             raise _of_status(pacs, action, error.response.status_code) from None
         except requests.exceptions.SSLError as error:
             if "CERTIFICATE_VERIFY_FAILED" not in str(error):

@@ -11,13 +11,13 @@ from PIL import Image
 from repsnet.data.download import find_studies, patiently
 from repsnet.data.options import StudyQuery
 from repsnet.data.readers.sr import read_sr
-from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.errors import RepsNetError
 from repsnet.imaging.decode import decode_study, read_study
 from repsnet.imaging.dicom.pages import PageError
 from repsnet.imaging.dicom.parsing import NoImageError
 from repsnet.imaging.dicom.series import Instance, check_one_study
 from repsnet.imaging.dicom.study import header_of
-from repsnet.pacs import Pacs, PacsError
+from repsnet.pacs import Pacs, PacsError, PacsInstance
 from repsnet.progress import Progress
 from repsnet.storage import files
 
@@ -108,17 +108,18 @@ def _of_files(uris: list[str]) -> Frames:
 def _unreported(url: str, study: str) -> Frames:
     """Nothing is written to a disk. Nobody can take a bad study out of a PACS, so none stops it."""
     pacs = Pacs(url)
+
+    def fetch(instance: PacsInstance) -> bytes:
+        return patiently(pacs, partial(pacs.retrieve, instance))
+
     try:
-        instances = patiently(pacs, study, partial(pacs.instances, study))
-        fetch = {
-            it: partial(patiently, pacs, study, partial(pacs.retrieve, it)) for it in instances
-        }
-        reports = (read_sr(fetch[it]()) for it in instances if it.is_report)
+        instances = patiently(pacs, partial(pacs.instances, study))
+        reports = (read_sr(fetch(it)) for it in instances if it.is_report)
         if any(report and report.is_final for report in reports):
             return "it has a verified report"
-        images = [(fetch[it](), "a file of it") for it in instances if it.is_image]
+        images = [(fetch(it), "a file of it") for it in instances if it.is_image]
         return decode_study(images) if images else "it has no image"
-    except (PacsError, StorageUnavailableError):
+    except PacsError:
         raise
     except RepsNetError as error:
         return error.kind if isinstance(error, PageError) else str(error).rstrip(".")

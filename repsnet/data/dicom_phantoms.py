@@ -104,7 +104,8 @@ def _instance(study: PhantomStudy, patient: int, number: int, image: Image.Image
         "PixelData": image.tobytes(),
     }
     dataset = Dataset()
-    dataset.update(tags)
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return dataset

@@ -28,6 +28,7 @@ _NOTICE = (
     b"These DICOM files name their patients. An unfinished `repsnet ingest` resumes from them,\n"
     b"and deletes them when it ends. To give up, delete this folder.\n"
 )
+_NO_STUDY = "2.25.0"  # a search for it needs the PACS's database, and none of its files
 _STUDIES_A_JOB = 16
 _PATIENCE, _PAUSE = 180.0, 1.0  # seconds
 
@@ -56,7 +57,7 @@ def find_studies(url: str, query: StudyQuery) -> list["PacsStudy"]:
     return sorted(studies, key=lambda study: (study.date, study.time, study.uid))
 
 
-def patiently(pacs: "Pacs", study: str, request: Callable[[], T]) -> T:
+def patiently(pacs: "Pacs", request: Callable[[], T]) -> T:
     """Make a request about a study, and wait out an outage."""
     from repsnet.pacs import PacsError, PacsUnavailableError
 
@@ -70,11 +71,15 @@ def patiently(pacs: "Pacs", study: str, request: Callable[[], T]) -> T:
                 raise
             # 500 is the answer both for a lost file and for a lost database.
             if not is_down or (error.status == 500 and is_up):
-                status = f" (HTTP {error.status})" if error.status else ""
-                raise NotSentError(f"the PACS did not send all of its files{status}") from None
+                cause = (
+                    f"HTTP {error.status}"
+                    if error.status
+                    else str(error).removeprefix(f"the PACS at {pacs.url} ").rstrip(".")
+                )
+                raise NotSentError(f"the PACS did not send all of its files ({cause})") from None
             is_up = False
             with suppress(PacsError):
-                is_up = error.status == 500 and pacs.study(study) is not None
+                is_up = error.status == 500 and pacs.study(_NO_STUDY) is None
             time.sleep(0 if is_up else _PAUSE)
 
 
@@ -171,10 +176,10 @@ def _copies(folder: str, pacs: "Pacs", wanted: Wanted) -> dict[str, str]:
     """A copy appears whole or not at all, so one that is there is not fetched again."""
     study = wanted.study
     folder, copies = files.join(folder, _name(wanted.url, study, wanted.version)), {}
-    for instance in filter(wanted.takes, patiently(pacs, study, partial(pacs.instances, study))):
+    for instance in filter(wanted.takes, patiently(pacs, partial(pacs.instances, study))):
         uri = copies[instance.uid] = files.join(folder, f"{_name(instance.uid)}.dcm")
         if not files.exists(uri):
-            files.write_bytes(uri, patiently(pacs, study, partial(pacs.retrieve, instance)))
+            files.write_bytes(uri, patiently(pacs, partial(pacs.retrieve, instance)))
     return copies
 
 

@@ -60,7 +60,7 @@ class Orthanc:
         deadline = time.monotonic() + 120
         while True:
             with suppress(httpx.TransportError):
-                if self.rest.get("/dicom-web/studies?limit=1").is_success:
+                if self.rest.get("/plugins/dicom-web").is_success:
                     return self
             assert self._process.poll() is None, self.log.read_text()
             assert time.monotonic() < deadline, self.log.read_text()

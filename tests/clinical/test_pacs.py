@@ -47,6 +47,18 @@ def test_a_search_finds_every_study_though_the_pacs_caps_its_results(new_orthanc
 
 
 @slow
+def test_a_study_whose_list_is_capped_is_refused_and_not_taken_in_part(new_orthanc, tmp_path):
+    orthanc, (study,) = new_orthanc(LimitFindInstances=50), phantoms(tmp_path, 1)
+    dataset = dcmread(study.files[0])
+    for number in range(55):
+        dataset.SOPInstanceUID = f"1.2.{number}"
+        dataset.save_as(file := io.BytesIO())
+        orthanc.send(file.getvalue())
+    with pytest.raises(PacsRefusedError, match="of a study's 55 instances"):
+        Pacs(orthanc.url).instances(study.uid)
+
+
+@slow
 def test_a_file_comes_back_as_it_was_stored_and_outlives_an_outage(orthanc, tmp_path):
     (study,), pacs = phantoms(tmp_path, 1), Pacs(orthanc.url)
     dataset = dcmread(study.files[0])

@@ -186,7 +186,7 @@ class DicomJoin:
                 continue
             group = frozenset(self.studies.find(key) if key else report.keys or [report.where])
             versions[group].append(replace(report, keys=(key,)) if key else report)
-        chosen = [report for group in versions.values() if (report := standing(group, self._log))]
+        chosen = [last for group in versions.values() if (last := standing(group, self._log))]
         for report, row in zip(chosen, report_rows(chosen, self._options, self._log), strict=True):
             yield from self.with_study(row, report.keys)
 

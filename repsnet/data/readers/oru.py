@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache, partial
 from itertools import groupby
 
 import hl7
@@ -54,13 +55,14 @@ def read_oru(
         data = read_unzipped(source.file(name), name)
         if b"\0" in data[:64] and (wide := decode(data)):  # UTF-16, as Windows saves it
             data = wide.text.encode()
+        is_western = cache(partial(_may_be_western, data))
         messages = _MESSAGE.split(data)[1:]
         if not messages:
             log.fault(place(name, ""), BadRowError("the file holds no HL7 message"))
         for number, content in enumerate(messages, start=1):
             part = f", message {number}"
             try:
-                message = _Message(content, options.encoding, log)
+                message = _Message(content, options.encoding, is_western, log)
                 if message.kind != "ORU":
                     others += 1
                     continue
@@ -89,14 +91,16 @@ def _key_fields(options: IngestOptions) -> Sequence[str]:
 
 
 class _Message:
-    def __init__(self, content: bytes, encoding: str | None, log: IngestLog) -> None:
+    def __init__(
+        self, content: bytes, encoding: str | None, is_western: Callable[[], bool], log: IngestLog
+    ) -> None:
         header = (
             re.split(rb"[\r\n]", content, maxsplit=1)[0].decode("latin-1").split(chr(content[3]))
         )
         declared = "".join(header[17:18]).upper()
         named = (codec for name, codec in _CHARACTER_SETS.items() if name in declared.split("~"))
         self._encoding = encoding or next(named, None)
-        self._log = log
+        self._is_western, self._log = is_western, log
         text = _END.split(self._decoded(content), maxsplit=1)[0]
         if not header[9:] or len(set(text[3:8])) < 5:
             raise BadRowError("the message's header is damaged or cut short")
@@ -225,13 +229,17 @@ class _Message:
         for encoding in filter(None, (None if shifts else "utf-8", self._encoding)):
             with suppress(UnicodeDecodeError):
                 return content.decode(encoding)
-        # An escaped letter or two is too little to tell code pages by.
-        if self._encoding or not (content[16:] == b"" or decode(content)):
-            raise BadRowError("its character set is not clear; name it, as in --encoding cp1251")
+        if self._encoding or not self._is_western():
+            raise BadRowError("its character set is not clear; name it, as in --encoding cp1252")
         self._log.note(
             "Messages were read as Windows-1252. If accents look wrong, pass --encoding."
         )
         return content.decode(WESTERN, "replace")
+
+
+def _may_be_western(file: bytes) -> bool:
+    """One message is too little to tell code pages by, and its delimiters look like garbage."""
+    return decode(re.sub(rb"[\0-\x1f|^~\\&]+", b" ", file)) is not None
 
 
 def _segments(text: str) -> Iterator[str]:

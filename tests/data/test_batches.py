@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+from PIL import Image
+from pydicom import dcmread
+
+from repsnet.data.batches import in_folder
+from repsnet.data.dicom_phantoms import write_dicom_phantoms
+from repsnet.errors import RepsNetError
+
+
+@pytest.fixture
+def studies(tmp_path):
+    written = write_dicom_phantoms(tmp_path, 12, size=32)
+    (tmp_path / "reports.csv").unlink()
+    return written
+
+
+def test_dicom_files_are_grouped_by_study_and_other_images_are_not(studies, tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "photo.png")
+    found = {study.id: len(study.read()) for study in in_folder(str(tmp_path))}
+    assert found == {study.uid: len(study.files) for study in studies} | {"photo": 1}
+    assert 2 in found.values()
+
+
+def test_studies_of_one_file_each_go_by_its_name(studies, tmp_path):
+    (folder := tmp_path / "flat").mkdir()
+    for name, study in zip("ab", studies, strict=False):
+        shutil.copy(study.files[0], folder / f"{name}.dcm")
+    assert [study.id for study in in_folder(str(folder))] == ["a", "b"]
+
+
+def test_two_patients_under_one_study_uid_are_refused(studies, tmp_path):
+    other = dcmread(studies[1].files[0])
+    other.StudyInstanceUID = studies[0].uid
+    other.save_as(studies[1].files[0])
+    with pytest.raises(RepsNetError, match="different patients"):
+        in_folder(str(tmp_path))
