@@ -102,17 +102,25 @@ def ingest(
         option = str(first["loc"][0]).replace("_", "-")
         raise RepsNetError(f"--{option} {first['input']}: {first['msg']}.") from error
     sources: Sources = source
-    if format == "worklist":
+    named = [source] if isinstance(source, str | os.PathLike) else source
+    if format == "worklist" or (not format and named and all(map(_is_database, named))):
         from repsnet.clinical.training_source import signed_reports
 
-        databases = [source] if isinstance(source, str | os.PathLike) else source
-        sources = [signed_reports(database, pacs) for database in databases]
+        sources = [signed_reports(database, pacs) for database in named]
     elif pacs:
         raise RepsNetError(
-            "--pacs says where a worklist's images are, and needs --format worklist. To read a "
+            "--pacs says where a worklist's images are, and the source is none. To read a "
             "PACS itself, give its URL as the source, with --format dicomweb."
         )
     return job.ingest(sources, dataset, options, address=address, overwrite=overwrite)
+
+
+def _is_database(source: Uri) -> bool:
+    from repsnet.storage import files
+
+    if "://" in (uri := os.fspath(source)):
+        return uri.startswith("postgres")
+    return files.exists(uri) and files.read_range(uri, 0, 15) == b"SQLite format 3"
 
 
 def inspect(

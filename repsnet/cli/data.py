@@ -22,7 +22,7 @@ def ingest(
     dataset: Annotated[str, Argument(metavar="DATASET", help="The folder to write.")],
     format: Annotated[
         str | None,
-        Option(metavar="NAME", help="dicomweb, worklist, or a layout, which is detected."),
+        Option(metavar="NAME", help="dicomweb for a PACS; others are detected."),
     ] = None,
     column: Annotated[
         list[str] | None, Option(metavar="ROLE=NAME", help="Say which column plays a role.")

@@ -26,6 +26,8 @@ from repsnet.imaging.dicom.study import read_header
 from repsnet.pacs import Pacs, PacsInstance, checked_url
 from repsnet.storage.files import Uri
 
+_UNDRAFTED = "it had no draft, so it may not be the model's kind of study; --own-flags adds it"
+
 
 def signed_reports(database: Uri, pacs: str | None = None) -> Service:
     """`pacs` is the DICOMweb address of the archive that the worklist's studies came from."""
@@ -36,6 +38,8 @@ def signed_reports(database: Uri, pacs: str | None = None) -> Service:
 def _read(database: str, pacs: str | None, reading: Reading) -> Iterator[SourceRow]:
     log, hasher, tags = reading.log, IdHasher(reading.options), WantedTags(reading.options)
     log.id_key = None if reading.plain_ids else hasher.fingerprint
+    # Or a chest model would learn from every head CT that a reader has reported by hand.
+    only_drafted = reading.options.append and not reading.options.own_flags
     archived: list[tuple[SourceRow, SignedStudy]] = []
     with closing(Worklist(database, create=False)) as store:
         for study in store.signed_studies():
@@ -43,6 +47,8 @@ def _read(database: str, pacs: str | None, reading: Reading) -> Iterator[SourceR
                 row = _row(study, hasher, reading.plain_ids)
                 if reading.is_known(row):  # its images stay as they were signed
                     log.leave_out(row.where, ALREADY_THERE)
+                elif only_drafted and not study.report.model:
+                    log.leave_out(row.where, _UNDRAFTED)
                 elif study.source == "pacs":
                     archived.append((row, study))
                 else:

@@ -73,14 +73,16 @@ def ingest(
         raise RepsNetError(f"{flag} is for adding to a dataset. Pass --append, or leave it out.")
     loaders = _loaders(sources_of(source, options.format), options, old)
     with (
-        downloading(target, run) as download,
         suppress(_NothingNewError),
         stage_artefact(target, KIND, VERSION, overwrite=overwrite or options.append) as staging,
     ):
         # Opened under the lease, so that what another job has just added is not lost.
-        _build(
-            staging, loaders, options, Dataset(target) if options.append else None, run, download
-        )
+        earlier = Dataset(target) if options.append else None
+        with downloading(target, run) as download:  # no finished dataset leaves its copies behind
+            is_new = _build(staging, loaders, options, earlier, run, download)
+        if not is_new:
+            say("Nothing is new, so the dataset stays as it is.")
+            raise _NothingNewError
     return inspect_dataset(target)
 
 
@@ -123,7 +125,8 @@ def _build(
     old: Dataset | None,
     run: Runner,
     download: Download,
-) -> None:
+) -> bool:
+    """Write the dataset's files, unless nothing is new."""
     builder = DatasetBuilder(old.cases(), old.replaced()) if old else DatasetBuilder()
     before = dict(builder.cases)
     origin: DatasetOrigin = old.summary if old else DatasetOrigin(split_rule=options.rule)
@@ -140,12 +143,12 @@ def _build(
     builder.close()
     ingest_report.close(loaders, options)
     if builder.cases == before:
-        say("Nothing is new, so the dataset stays as it is.")
-        raise _NothingNewError
+        return False
     studies = list(builder.cases.values())
     ingestor.finish({image.sha256 for case in studies for image in case.study.images})
     summary = summarise(studies, ingest_report.extended(origin, loaders, patients.key))
     write_tables(staging.folder, studies, summary, builder.replaced)
+    return True
 
 
 def _read_all(

@@ -23,7 +23,7 @@ from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.errors import RepsNetError
 from repsnet.exports.oru import as_oru
-from repsnet.exports.signed import ImageReference
+from repsnet.exports.signed import NO_MODEL, ImageReference
 from repsnet.exports.sr import as_verified_sr
 from repsnet.pacs import Pacs
 from repsnet.storage import files
@@ -231,8 +231,9 @@ def test_srs_and_messages_give_what_was_signed_and_never_a_draft(
     assert (texts(by_hl7), by_hl7.splits) == (texts(summary), summary.splits)
 
 
-@sqlite
-@pytest.mark.parametrize("ids", ["hashed", "plain"])
+@pytest.mark.parametrize(
+    ("ids", "database"), [("hashed", "sqlite"), ("plain", "postgresql")], indirect=["database"]
+)
 def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
     ids, orthanc, studies, worklist, database, fetched, tmp_path
 ):
@@ -248,7 +249,7 @@ def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
     before = repsnet.ingest(tmp_path / "first.csv", data, **keyed)
 
     def append(**options):
-        return repsnet.ingest(database, data, format="worklist", append=True, **keyed, **options)
+        return repsnet.ingest(database, data, append=True, **keyed, **options)
 
     listed(worklist, studies[10])  # a draft
     assert append().fingerprint == before.fingerprint
@@ -270,6 +271,11 @@ def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
     assert amended.splits == after.splits
     assert f"{studies[9].report}\nAlso a fracture." in texts(amended)
     assert not (tmp_path / "data.download").exists()
+
+    by_hand = desk.reviewed("Of another kind.").model_copy(update={"model": NO_MODEL})
+    desk.sign(worklist, listed(worklist, studies[6], posted=True), by_hand)
+    assert append().fingerprint == amended.fingerprint
+    assert "Of another kind." in texts(append(own_flags=True))
 
 
 @sqlite

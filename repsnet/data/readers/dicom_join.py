@@ -143,8 +143,7 @@ class DicomJoin:
             case str():
                 self._others[found] += 1
             case Report():
-                study = self._hasher.hashed("study", found.keys[0])
-                report = replace(found, where=f"an SR of {study}")
+                report = replace(found, where=self.place(found.keys[0], ", an SR", "study"))
                 insort(self.reports, report, key=lambda one: one.where)  # whatever the files' order
             case Instance(page=str(page)):
                 self._others[page] += 1
@@ -164,9 +163,9 @@ class DicomJoin:
         if error:
             self._unsent |= {unpadded(key): (uid, error) for key in (uid, accession) if key}
 
-    def place(self, name: str, part: str) -> str:
-        """What the dataset calls a part of a file. Only a fault that stops ingest has its name."""
-        where = self._hasher.hashed("file", name) + part
+    def place(self, name: str, part: str, kind: str = "file") -> str:
+        """A part of a file or a study, by a hash. Only a fault that stops ingest has the name."""
+        where = self._hasher.hashed(kind, name) + part
         if not self._options.skip_bad:
             self._log.fault_names[where] = name + part
         return where
@@ -267,7 +266,7 @@ class DicomJoin:
         for key in sorted(studies.keys() - self._reported):
             accessions, fault = studies[key]
             if fault:
-                self._log.fault(self._study_id(key, accessions), fault)
+                self._log.fault(self.place(key, "", "study"), fault)
             else:
                 self._log.leave_out(self._study_id(key, accessions), "a DICOM study with no report")
         for kind, count in self._others.items():
