@@ -47,8 +47,10 @@ def saved_on_sigterm(will_save: Callable[[], bool] = is_listening) -> Iterator[N
     A second SIGTERM does not wait. `will_save` is for a driver, whose loop runs elsewhere.
     """
     terminated = SystemExit(128 + signal.SIGTERM)
+    received: list[int] = []
 
     def on_sigterm(number: int, frame: FrameType | None) -> None:
+        received.append(number)
         if noticed() or not will_save():
             raise terminated
         give_notice()
@@ -61,6 +63,10 @@ def saved_on_sigterm(will_save: Callable[[], bool] = is_listening) -> Iterator[N
             raise terminated
     except Preempted:
         raise terminated from None
+    except SystemExit:
+        if received:  # an exit raised while Ray is waiting comes out with status 1
+            raise terminated from None
+        raise
     finally:
         if can_handle:
             signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)

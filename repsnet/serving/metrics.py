@@ -44,7 +44,7 @@ class Metrics:
         )
 
     def register(self, collector: Collector) -> None:
-        """Add metrics. Ray's port shows them without a key, so no label may name a person."""
+        """Add metrics. They leave for Ray's port and Prometheus, so no label may name a person."""
         self._registry.register(collector)
 
     def collect(self) -> Iterable[Metric]:
@@ -61,7 +61,9 @@ class Metrics:
             self._degraded.inc(outcome.result.degraded)
         if isinstance(outcome.result, Reply):
             for answer in outcome.result.answers:
-                self._answers.labels(answer.kind, str(answer.abstained).lower()).inc()
+                for abstained in (False, True):  # both, so that a share of none is 0
+                    counter = self._answers.labels(answer.kind, str(abstained).lower())
+                    counter.inc(answer.abstained == abstained)
 
     def text(self, replicas: Mapping[str, int]) -> bytes:
         now = CollectorRegistry()

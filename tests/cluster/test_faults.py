@@ -121,6 +121,43 @@ def test_a_killed_node_is_survived(run, cluster, replaced):
     assert resumed_after(log) >= run.step
 
 
+def drain(cluster, host):
+    """The request that `ray start --block` makes on SIGTERM."""
+    nodes = cluster.ray("GET", "/api/v0/nodes").json()["data"]["result"]["result"]
+    [node] = [one for one in nodes if one["node_name"] == host and one["state"] == "ALIVE"]
+    request = ["ray", "drain-node", "--address=127.0.0.1:6379", f"--node-id={node['node_id']}"]
+    why = ["--reason=DRAIN_NODE_REASON_PREEMPTION", "--reason-message=test"]
+    cluster.do("run", "--on", "head", "--", *request, *why)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("host", ["worker-1", "head"])
+def test_a_stopped_node_costs_no_step_and_no_retry(run, cluster, host):
+    settings = ("train.checkpoint_seconds=3600", "train.epochs=1000", "train.patience=null")
+    job = run.submit(*settings, "train.retries=0")
+
+    def said(words):
+        wait_for(lambda: words in job.log or job.client.poll() is not None)
+        assert words in job.log, job.log
+        return job.log
+
+    said("training, epoch 2 of")
+    assert run.checkpoints()[0] == []
+    try:
+        drain(cluster, host)
+        if host == "head":
+            assert "saved a checkpoint" in job.fails() and run.checkpoints()[0]
+            return
+        before, _, after = said("resuming at").partition("from a checkpoint saved just now")
+        assert "training goes on with 1 worker" in after and "was lost" not in job.log
+        assert resumed_after(after) >= STEPS_AN_EPOCH * len(re.findall("training, epoch", before))
+        wait_for(lambda: not any("raylet" in one.name() for one in cluster.processes(host)))
+    finally:
+        for name in ("head", *WORKERS) if host == "head" else [host]:
+            cluster.do("kill", name)
+            cluster.do("start", name)
+
+
 @pytest.mark.long
 def test_s3_down_for_20_seconds_is_waited_out(run, cluster):
     with run.paused():

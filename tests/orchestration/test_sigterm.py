@@ -1,9 +1,11 @@
 """SIGTERM to a training's own process. A cluster's nodes are stopped in tests/cluster."""
 
+import os
 import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -25,6 +27,22 @@ def test_with_nothing_to_save_sigterm_does_not_wait():
         sigterm()
         pytest.fail("it waited")
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("ray_cluster")
+def test_sigterm_keeps_its_status_while_ray_is_waited_for():
+    import ray
+
+    driver = os.getpid()
+
+    @ray.remote(num_cpus=0)
+    def terminate():
+        os.kill(driver, signal.SIGTERM)
+        time.sleep(5)
+
+    with pytest.raises(SystemExit, match=str(TERMINATED)), preemption.saved_on_sigterm():
+        ray.get(terminate.remote())
 
 
 def test_a_loop_gets_the_first_sigterm_as_notice_and_is_ended_by_the_second():

@@ -71,6 +71,31 @@ def test_ray_train_knows_a_sharded_run_by_name_and_gets_each_epoch(
     ray.kill(state)
 
 
+@pytest.mark.long
+def test_no_collective_waits_while_the_main_worker_publishes(debug_settings, monkeypatch):
+    def impatient(*arguments):
+        import time
+        from datetime import timedelta
+
+        import torch
+
+        from repsnet.orchestration.worker import work
+        from repsnet.training import recipe
+
+        publish = recipe.publish
+
+        def slowly(uri, parts, *rest):
+            publish(uri, parts, *rest)
+            torch.distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
+            time.sleep(5 * parts.data.dist.is_main)
+
+        recipe.publish = slowly
+        work(*arguments)
+
+    monkeypatch.setattr("repsnet.orchestration.train.work", impatient)
+    assert train(debug_settings("train.workers=2", "train.epochs=1", "train.retries=0")).epochs == 1
+
+
 def test_a_workers_error_reaches_the_user_as_it_was_raised(debug_settings):
     with pytest.raises(RepsNetError, match=r"^training stopped at epoch 1"):
         train(debug_settings("train.learning_rate=1e30", "train.clip=null"))
