@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from repsnet.api.arguments import Uri, decoding_overrides, existing_model, several
+from repsnet.errors import RepsNetError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -70,12 +71,24 @@ def index(
     shards: int | None = None,
     overwrite: bool = False,
     address: str | None = None,
+    worklist: Uri | None = None,
+    id_key: Uri | None = None,
 ) -> IndexChange:
     """Add a dataset's answers to a model's evidence, remove patients from it, or reshard it.
 
     With `overwrite` the dataset replaces what is there. Given a cluster, it embeds on Ray.
+    Patients are also erased from a `worklist`; the index may have their ids hashed under `id_key`.
     """
     uri = existing_model(model)
+    if worklist is not None:
+        if not remove_patients or dataset or all_splits or remove_studies or shards or overwrite:
+            raise RepsNetError("--worklist goes with --remove-patient. Do the rest separately.")
+        from repsnet.workflows.removal import remove_patients as remove
+
+        key = None if id_key is None else os.fspath(id_key)
+        return remove(uri, several(remove_patients), os.fspath(worklist), key)
+    if id_key is not None:
+        raise RepsNetError("--id-key goes with --worklist. Without that, give the hashed id.")
     from repsnet.inference.index_ops import change_index
     from repsnet.orchestration.cluster import on_cluster
     from repsnet.orchestration.index import embed_on_ray

@@ -156,6 +156,12 @@ def index(
     remove_study: Annotated[
         list[str] | None, Option(metavar="ID", help="Remove a study for good. Repeatable.")
     ] = None,
+    worklist: Annotated[
+        str | None, Option(metavar="DATABASE", help="Erase those patients from a worklist too.")
+    ] = None,
+    id_key: Annotated[
+        str | None, Option(metavar="FILE", help="With --worklist: the key that ingest had.")
+    ] = None,
     shards: Annotated[
         int | None, Option(metavar="N", help="Parts to divide it into; otherwise as many as now.")
     ] = None,
@@ -176,6 +182,8 @@ def index(
             shards=shards,
             overwrite=overwrite,
             address=address,
+            worklist=worklist,
+            id_key=id_key,
         ),
         json,
         _index_lines,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.database import Database
 from repsnet.clinical.errors import NotFoundError
 from repsnet.clinical.schemas import Erased, User
-from repsnet.clinical.tables import audit, outbox, passed_over, reports, studies
+from repsnet.clinical.tables import audit, outbox, passed_over, studies
 from repsnet.data.patients import patient_key
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import one_line
@@ -41,13 +41,11 @@ def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user:
         own = select(studies).where(studies.c.patient_key == key).with_for_update()
         rows = connection.execute(own).all()
         ids = [row.id for row in rows]
-        count = select(func.count())
+        waiting = select(outbox.c.id).where(outbox.c.study_id.in_(ids), outbox.c.sent.is_(None))
         erased = Erased(
             studies=len(rows),
-            reports=connection.scalar(count.where(reports.c.study_id.in_(ids))),
-            unsent=connection.scalar(
-                count.where(outbox.c.study_id.in_(ids), outbox.c.sent.is_(None))
-            ),
+            reports=sum(row.state == "signed" for row in rows),
+            unsent=len(connection.execute(waiting).all()),
         )
         for row in rows:
             trail.record(connection, user, "removed", row)

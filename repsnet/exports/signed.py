@@ -172,7 +172,7 @@ def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[Sig
     flags = [(line, line.finding) for line in lines if line.finding]
     flags = [(line, finding) for line, finding in flags if finding.status != "not assessed"]
     found: dict[str, SignedFinding] = {}
-    for line, finding in (*flags, *_choices(lines, text or "", task)):
+    for line, finding in (*flags, *(_choices(lines, text, task) if text else ())):
         decided = line.finding is not None and line.status != "drafted"
         entry = known.get(finding.name)
         struck = entry and text is not None and finding.name not in stated
@@ -180,7 +180,7 @@ def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[Sig
             found[finding.name] = SignedFinding(
                 name=finding.name,
                 title=line.title if line.finding else finding.name,
-                question=entry.question if entry and not line.finding else line.question,
+                question=line.question,
                 status=finding.status,
                 decided=decided,
                 code=entry.code if entry else None,

@@ -6,7 +6,7 @@ from typing import Final
 
 from repsnet.errors import RepsNetError
 from repsnet.findings.check import Plan, Statement
-from repsnet.inference.replies import Answer, FindingStatus, PlannedFinding
+from repsnet.inference.replies import Alternative, Answer, FindingStatus, PlannedFinding
 from repsnet.models.task import ReportField, Task
 from repsnet.settings.load import suggestion
 from repsnet.text.answers import normalise_answer, normalise_question
@@ -104,7 +104,8 @@ def chosen_findings(task: Task, answers: Iterable[Answer]) -> list[PlannedFindin
         if answer.kind == "closed" and task.is_closed_field(answer.question):
             named = _named_findings(task, task.fields[task.field_number(answer.question)])
             shares = defaultdict[str, float](float)
-            for one in (answer, *answer.alternatives):
+            own = Alternative(answer=answer.answer, confidence=answer.confidence)
+            for one in (own, *answer.alternatives):
                 if name := named.get(normalise_answer(one.answer)):
                     shares[name] += one.confidence
             chosen = None if answer.abstained else named.get(normalise_answer(answer.answer))

@@ -1,10 +1,16 @@
+from contextlib import closing
+from functools import partial
+
 import pytest
 from sqlalchemy import text
 
+import repsnet
 from repsnet.clinical import erasure
 from repsnet.clinical.database import is_postgres
 from repsnet.clinical.errors import NotFoundError
 from repsnet.clinical.schemas import Query
+from repsnet.clinical.worklist import Worklist
+from repsnet.data.phantoms import write_phantoms
 
 from .desk import ANN, amend, arrive, reviewed, set_clock, sighting, sign
 
@@ -44,6 +50,27 @@ def test_a_removed_patient_is_in_none_of_the_databases_files(worklist, database,
     assert worklist.remove_patient("777123", ANN).studies == 0
     with pytest.raises(NotFoundError):
         worklist.remove_patient("unknown", ANN)
+
+
+@pytest.mark.slow
+def test_one_command_removes_a_patient_from_the_worklist_and_by_her_hash_from_the_model(tmp_path):
+    table, key, model = write_phantoms(tmp_path, 14, size=32), tmp_path / "key", tmp_path / "run"
+    key.write_text("k" * 32)
+    header, *rows = table.read_text().splitlines()
+    owned = (f"{row.partition(',')[0]},{row}" for row in rows)  # each study is one patient's
+    table.write_text("\n".join([f"patient_id,{header}", *owned]))
+    patient = "phantom-0-00000"
+    repsnet.ingest(table, tmp_path / "data", id_key=key)
+    repsnet.train("debug", tmp_path / "data", model, ["train.epochs=1"], local=True)
+    with closing(Worklist(tmp_path / "list.db")) as worklist:
+        arrive(worklist, 1, PatientID=patient), arrive(worklist, 2), arrive(worklist, 3)
+        remove = partial(repsnet.index, model, worklist=tmp_path / "list.db", id_key=key)
+        with pytest.raises(repsnet.RepsNetError, match="id 2: neither"):
+            remove(remove_patients=[patient, "nobody"])
+        assert len(worklist.page().items) == 3
+        assert remove(remove_patients=["P2"]).removed == 0
+        assert remove(remove_patients=[patient]).removed > 0
+        assert [entry.id for entry in worklist.page().items] == [3]
 
 
 def test_retention_erases_only_what_is_closed_and_delivered(worklist):

@@ -62,7 +62,7 @@ class Background:
             source = pacs, poller
             self._add_chore("poll", poller.poll)
             self._add_chore("sweep", poller.sweep)
-            self._add_delivery("pacs", partial(to_thread.run_sync, send_sr, pacs))
+            self._add_delivery("pacs", lambda report: to_thread.run_sync(send_sr, pacs, report))
         if config.ris:
             self._add_delivery("ris", partial(send_oru, config.ris))
         if kept := config.retention_days:
@@ -143,7 +143,7 @@ class Background:
                 claims.release(database, claim, max(least, pause), attempts=0, **outcome)
 
         take = partial(claims.take, database, chores, chores.c.id == name)
-        self._loops.append((take, partial(to_thread.run_sync, run, abandon_on_cancel=True)))
+        self._loops.append((take, lambda claim: to_thread.run_sync(run, claim)))
 
     def _add_delivery(
         self, destination: Destination, send: Callable[[SignedReport], Awaitable[None]]
