@@ -190,6 +190,7 @@ class RangedReader(io.RawIOBase):
 
     def __init__(self, uri: str) -> None:
         self._uri, self._position = uri, 0
+        self.name = uri  # pydicom asks a buffered file for it
         self._size, self._etag = stat(uri)
 
     def readable(self) -> bool:

@@ -7,6 +7,7 @@ from pydicom import dcmread
 from repsnet.data.batches import in_folder
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.errors import RepsNetError
+from repsnet.storage import files
 
 
 @pytest.fixture
@@ -36,3 +37,10 @@ def test_two_patients_under_one_study_uid_are_refused(studies, tmp_path):
     other.save_as(studies[1].files[0])
     with pytest.raises(RepsNetError, match="different patients"):
         in_folder(str(tmp_path))
+
+
+@pytest.mark.slow
+def test_dicom_headers_are_read_from_s3(studies, bucket):
+    files.copy(studies[0].files[0], f"{bucket}/scans/a.dcm")
+    (study,) = in_folder(f"{bucket}/scans")
+    assert (study.id, study.read()[0].size) == ("a", (32, 32))
