@@ -14,7 +14,6 @@ from repsnet.data.options import StudyQuery
 from repsnet.errors import RepsNetError
 from repsnet.progress import Progress, say, warn
 from repsnet.storage import files
-from repsnet.storage.artefact import purge_older_generations
 
 if TYPE_CHECKING:
     from repsnet.pacs import Pacs, PacsInstance, PacsStudy
@@ -135,9 +134,7 @@ class Download:
     def remove(self) -> None:
         for name in files.list_folders(self.uri):  # the marker last, should this be cut short
             files.remove_tree(files.join(self.uri, name))
-        files.remove_tree(self.uri)
-        if files.is_remote(self.uri):
-            purge_older_generations(self.uri)  # a bucket may keep versions of what is deleted
+        files.erase_tree(self.uri)
 
 
 @contextmanager

@@ -76,7 +76,7 @@ class SourceLoader:
         self.format = _format_of(self.source, options)
         self.name = posixpath.basename(source) if isinstance(source, str) else self.format
         # A reader who starts from a model's draft is no fair test of it.
-        train_only = train_only or self.format == WORKLIST
+        train_only = train_only or (self.format == WORKLIST and old is not None)
         if old and old.read_rule and not options.own_flags:
             rule = old.read_rule
             first = old.sources[0].format
@@ -130,7 +130,14 @@ class SourceLoader:
             patients.name(decoded, earlier, log)
         if earlier:
             decoded = builder.join(decoded, options, log)
-        decoded = keep_apart(decoded, earlier, options, log, train_only=self._train_only)
+        decoded = keep_apart(
+            decoded,
+            earlier,
+            options,
+            log,
+            train_only=self._train_only,
+            may_hold_out_drafts=self.format in (*_KIN, WORKLIST),
+        )
         studies = gather(decoded, earlier, options.max_images, log)
         builder.add(studies, assign_splits(studies, options, log, first=not earlier), log)
 

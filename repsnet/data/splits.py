@@ -153,9 +153,14 @@ def keep_apart(
     log: IngestLog,
     *,
     train_only: bool,
+    may_hold_out_drafts: bool = False,
 ) -> list[DecodedRow]:
     """Pin rows to their patient's earlier split, and leave out those that would leak."""
-    if not (earlier or rule.by_condition or train_only or any(map(_is_reviewed, decoded))):
+    drafts = list(filter(_is_reviewed, decoded))
+    if may_hold_out_drafts and not (earlier or train_only) and 2 * len(drafts) > len(decoded):
+        drafts = []  # or there would be nothing to validate on
+        log.note("Most reports began as a model's drafts, so scores on them will flatter it.")
+    if not (earlier or rule.by_condition or train_only or drafts):
         return list(decoded)
     cases = list(earlier.values())
     groups = linked_groups([*(case.study for case in cases), *(row.study for row in decoded)])
@@ -170,7 +175,7 @@ def keep_apart(
         first[group] = min(first.get(group, split), split, key=SPLITS.index)
 
     cuts_validation = all(row.split != "validation" for row in decoded)
-    reviewed = {group for group, row in grouped if _is_reviewed(row)}
+    reviewed = {group for group, row in grouped if drafts and _is_reviewed(row)}
     kept = []
     for group, row in grouped:
         trains = train_only or (group in reviewed and row.split in (None, "train"))

@@ -219,7 +219,7 @@ def test_srs_and_messages_give_what_was_signed_and_never_a_draft(
         "the report is preliminary, or not verified": 2,
         "a later version of the report replaces it": 1,
     }
-    assert summary.splits["train"] == 2  # they began as a model's drafts
+    assert all(case.study.metadata["drafted_by"] for case in Dataset(summary.uri).cases())
     assert_names_nobody(summary.uri, studies)
 
     (tmp_path / "export" / "reports.csv").unlink()
@@ -278,6 +278,17 @@ def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
     assert "Of another kind." in texts(append(own_flags=True))
 
 
+@sqlite
+def test_a_worklist_alone_gives_a_dataset_with_every_split(studies, worklist, database, tmp_path):
+    for study in studies:
+        signed(worklist, study, posted=True)
+    summary = repsnet.ingest(database, tmp_path / "data", validation_fraction=0.3)
+    assert (summary.studies, summary.patients, summary.overlaps) == (12, 8, [])
+    assert all(summary.splits[split] for split in ("train", "validation", "test"))
+    assert any("will flatter it" in note for note in summary.notes)
+
+
+@pytest.mark.long
 @sqlite
 def test_a_batch_drafts_whole_studies_and_lists_those_that_it_does_not(
     orthanc, studies, table, worklist, debug_run, ray_cluster, tmp_path
