@@ -8,9 +8,11 @@ import torch
 
 from repsnet.data.dataset import Dataset
 from repsnet.errors import GpuMemoryError
+from repsnet.evaluation.evaluate import evaluate
 from repsnet.inference.answering import Answerer
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.metadata import load_model, open_model
+from repsnet.inference.predictor import Predictor
 from repsnet.models.batching import in_batches
 from repsnet.models.image_features import ImageFeatures
 from repsnet.models.repsnet import beam_cache
@@ -216,6 +218,19 @@ def test_studies_that_run_out_of_memory_are_answered_in_halves(debug_run, data, 
     expected = texts()
     monkeypatch.setattr(ImageFeatures, "of_studies", planted)
     assert texts() == expected
+
+
+def test_an_evaluation_that_others_answer_reads_no_weights(
+    debug_run, phantom_dataset, tmp_path, monkeypatch
+):
+    elsewhere = Predictor.load(debug_run, ["decoding.max_tokens=2"])
+    monkeypatch.setattr("repsnet.inference.predictor.load_model", None)
+
+    def answer(_, dataset, cases, label):
+        return elsewhere.answer_cases(dataset, cases)
+
+    evaluation = evaluate(debug_run, phantom_dataset, output=tmp_path, answer=answer)
+    assert evaluation.model == elsewhere.fingerprint
 
 
 def test_a_failed_attempts_tensors_are_freed_before_the_next():

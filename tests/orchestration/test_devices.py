@@ -54,8 +54,9 @@ def takes_a_gpu(ray_cluster):
     ray.kill(worker)
 
 
-def test_a_model_that_a_program_loads_takes_the_gpu(takes_a_gpu, debug_run):
-    assert takes_a_gpu(partial(Predictor.load, debug_run))
+def test_a_program_takes_the_gpu_only_by_naming_it(takes_a_gpu, debug_run):
+    assert takes_a_gpu(partial(Predictor.load, debug_run, device="cuda"))
+    assert not takes_a_gpu(partial(Predictor.load, debug_run))
 
 
 def test_a_prediction_worker_does_not(takes_a_gpu, debug_run):
