@@ -1,5 +1,6 @@
 """Fixtures that several folders share. Heavy imports stay inside them, to keep collection quick."""
 
+import logging
 import os
 import shutil
 import socket
@@ -8,6 +9,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -84,6 +86,44 @@ def page():
         _lacking("install chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium).new_page()
+
+
+def _mend_provider(patch):
+    """Its last release for Python 3.11 uses names that Authlib's server side has since changed."""
+    from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
+    from oidc_provider_mock._app import OpenIDCode
+
+    for name in ("redirect_uri", "data"):
+        alias = property(attrgetter(f"payload.{name}"))
+        patch.setattr(FlaskOAuth2Request, name, alias, raising=False)
+    config = OpenIDCode.get_jwt_config
+    patch.setattr(OpenIDCode, "get_client_claims", lambda it, _: {"iss": config(it, None)["iss"]})
+    patch.setattr(OpenIDCode, "resolve_client_private_key", lambda it, _: config(it, None)["key"])
+
+
+@pytest.fixture(scope="module")
+def provider():
+    """The address of an OpenID provider on loopback. It takes anybody's word for who they are."""
+    from oidc_provider_mock import User, run_server_in_thread
+
+    from repsnet.serving.worklist.config import SECRET_VARIABLE
+
+    people = {
+        "ana": {"name": "Ana Reader", "roles": ["reader"]},
+        "ben": {"name": "Ben Reader", "roles": "reader"},
+        "ida": {"name": "Ida Admin", "roles": ["administrator"]},
+        "pat": {"name": "<b>Pat</b>", "roles": ["readers", "machine"]},
+        "kim": {"realm_access": {"roles": ["radiologist"]}, "https://a.invalid/r": ["radiologist"]},
+    }
+    users = [User(sub=sub, claims=claims) for sub, claims in people.items()]
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        run_server_in_thread(require_nonce=True, user_claims=users) as server,
+    ):
+        _mend_provider(patch)
+        patch.setenv(SECRET_VARIABLE, "the client secret of these tests")
+        yield f"http://localhost:{server.server_port}"
 
 
 class Minio:
