@@ -48,3 +48,8 @@ def pad_rows(rows: Sequence[Tensor]) -> Tensor:
 def length_mask(lengths: Sequence[int], width: int, device: torch.device) -> Tensor:
     """(len(lengths), width), true for each row's first `length` places."""
     return torch.arange(width, device=device) < upload(lengths, device)[:, None]
+
+
+def additive(shown: Tensor) -> Tensor:
+    """A mask to add to attention scores."""
+    return torch.where(shown, 0.0, -torch.inf)

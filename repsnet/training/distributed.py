@@ -19,7 +19,7 @@ from repsnet.models.batch import Batch, StepContext
 from repsnet.models.interface import Model, Objective
 from repsnet.retrieval.index import AnswerIndex
 
-_BUCKET_MB = 25  # of gradients, which DDP sends together as soon as all of them are ready
+BUCKET_MB = 25  # of gradients, which DDP sends together as soon as all of them are ready
 
 
 class _Root(nn.Module):
@@ -115,7 +115,7 @@ class Replicated(_Wrapped):
             # None is unused, but this keeps the buckets. Otherwise DDP makes them again after its
             # first step, so a resumed run would add up that step's gradients in another order.
             find_unused_parameters=True,
-            bucket_cap_mb=_BUCKET_MB,
+            bucket_cap_mb=BUCKET_MB,
             gradient_as_bucket_view=True,
             broadcast_buffers=False,
             init_sync=False,

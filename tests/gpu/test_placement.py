@@ -1,13 +1,14 @@
 """Training and prediction under CUDA's placement rules, on two ranks with pretend GPUs."""
 
 from collections import Counter
+from importlib import import_module
 from unittest import mock
 
 import pytest
 import torch
 
-import repsnet.models.vlm.model  # noqa: F401 (imported once here, and not by every rank)
 from repsnet.data.dataset import Dataset
+from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.inference.predictor import Predictor
 from repsnet.models.repsnet import losses
 from repsnet.models.transfer import upload
@@ -21,7 +22,7 @@ from .pretend_ranks import on_two_gpus
 STEPS = 3  # of three studies, three and one, so that a rank has none in the last
 BRIEF = [
     *("train.gpu=true", "train.epochs=1", "train.batch_size=3", "train.precision=auto"),
-    *("train.checkpoint_seconds=3600", "model.prior.dropout=0"),
+    *("train.checkpoint_seconds=3600", "model.prior.dropout=0", "model.findings.probe=false"),
     *("decoding.min_tokens=1", "decoding.max_tokens=3"),
 ]
 READING_LOSSES = "tolist in repsnet.training.trainer._read_losses"  # once, at the epoch's end
@@ -35,10 +36,21 @@ VARIANTS = {
     ),
     "planned": ("debug", "model.findings.derive=true", "model.findings.lead=true"),
     "fp16": ("debug", "train.precision=fp16", "train.accumulation=2"),
+    "probed": ("debug", "model.findings.probe=true"),
     "sharded": ("debug", "train.sharding=fsdp"),
     "vlm": ("vlm-debug", "model.findings.derive=true"),
     "sharded vlm": ("vlm-debug", "train.sharding=fsdp"),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported():
+    """Once in this process, or else every forked rank would take seconds for it."""
+    for name in ("bert", "gpt2", "idefics3", "llama", "vit"):
+        import_module(f"transformers.models.{name}.modeling_{name}")
+    for name in ("repsnet.models.repsnet.model", "repsnet.models.vlm.model"):
+        import_module(name)
+    load_vocabulary("chest")
 
 
 @pytest.fixture

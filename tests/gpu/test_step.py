@@ -6,11 +6,15 @@ import pytest
 import torch
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import AutoConfig, AutoModel
 
 from repsnet.data.dataset import Dataset
 from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
+from repsnet.models.encoders import text
+from repsnet.models.encoders.backbones import Backbone, fetch_spec
 from repsnet.settings.load import load_settings
+from repsnet.settings.schema import TextEncoderConfig
 from repsnet.training import distributed
 from repsnet.training.data import SampleIndex
 from repsnet.training.recipe import build_components
@@ -22,7 +26,7 @@ from .pretend_ranks import on_two_gpus
 pytestmark = pytest.mark.slow
 
 CPU, GPU = DistContext(torch.device("cpu")), DistContext(torch.device("cuda", 0))
-PLAIN = ("model.dropout=0", "model.decoder.dropout=0", "model.findings.probe=false")
+NO_DROPOUT = ("model.dropout=0", "model.decoder.dropout=0")
 
 
 @pytest.fixture
@@ -30,7 +34,8 @@ def started(ten_studies):
     """Makes a trainer at the start of an epoch, and a function that reads a step's studies."""
 
     def make(dist, preset, *overrides):
-        settings = load_settings(preset, [f"data={ten_studies}", *overrides])
+        overrides = [f"data={ten_studies}", "model.findings.probe=false", *overrides]
+        settings = load_settings(preset, overrides)
         own = build_components(settings, Dataset(ten_studies), ["train"], dist)
         phase = Phase("test", "select", own.model, own.loader, own.memory, 1, 1)
         trainer, sizes = Trainer(own.parallel, phase), own.loader.samples.cases.sizes
@@ -46,7 +51,7 @@ def started(ten_studies):
 def test_a_gpus_one_pass_gives_the_gradients_of_the_cpus_several(started, conditioning):
     def gradients(dist):
         own = f"model.decoder.conditioning={conditioning}", "model.text.frozen=false"
-        trainer, read = started(dist, "debug", *PLAIN, *own)
+        trainer, read = started(dist, "debug", *NO_DROPOUT, *own)
         trainer._model.text.eval()  # no dropout
         losses, named = trainer.backward(read(14)), trainer._model.named_parameters()
         return losses.cpu(), {name: one.grad.cpu() for name, one in named if one.grad is not None}
@@ -94,7 +99,7 @@ def test_a_loss_that_is_read_late_names_its_step_and_is_never_saved(started, mon
 
 @pytest.mark.parametrize(("preset", "early"), [("debug", "decoder."), ("vlm-debug", "language.")])
 def test_gradients_leave_while_the_backward_pass_goes_on(started, monkeypatch, preset, early):
-    monkeypatch.setattr(distributed, "_BUCKET_MB", 0.001)
+    monkeypatch.setattr(distributed, "BUCKET_MB", 0.001)
 
     def backward(dist, gpus):
         trainer, read = started(dist, preset)
@@ -115,3 +120,18 @@ def test_gradients_leave_while_the_backward_pass_goes_on(started, monkeypatch, p
     idle, (at_first_send, of_the_language_model, users) = on_two_gpus(backward)
     assert at_first_send < of_the_language_model / 2
     assert idle[2] == users == {2}  # so DDP has no need to read from the GPU who used what
+
+
+@pytest.mark.parametrize("architecture", text._FULL_ATTENTION)
+def test_a_text_encoder_masks_padding_without_a_wait(architecture):
+    spec, texts = fetch_spec("text", "random:bert", ["a b c"]), ["a b c a", "b"]
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 99}
+    network = AutoModel.from_config(AutoConfig.for_model(architecture, **sizes)).eval()
+    encoder = text.TextEncoder(Backbone(network, spec), TextEncoderConfig(), "fp32")
+    alone = [encoder.unpadded([one], 8)[0] for one in texts]
+    with pretend_gpus() as gpus:
+        encoder.to("cuda")
+        gpus.waits.clear()
+        padded = encoder.unpadded(texts, 9)  # another limit, so nothing is cached
+        assert not gpus.waits
+    torch.testing.assert_close(padded, alone)

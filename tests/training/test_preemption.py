@@ -15,7 +15,7 @@ from repsnet.training.trainer import Phase, Trainer
 
 pytestmark = pytest.mark.slow
 
-NEVER_BY_THE_CLOCK = ("train.checkpoint_seconds=3600", "train.batch_size=16")
+SETTINGS = ("train.checkpoint_seconds=3600", "train.batch_size=16", "model.findings.probe=false")
 STEPS = 3  # of an epoch
 
 
@@ -57,7 +57,7 @@ def training(settings, folder, notice_at=None):
 
 
 def test_notice_in_a_step_or_a_validation_saves_at_once_and_loses_nothing(debug_settings, tmp_path):
-    settings, alone = debug_settings(*NEVER_BY_THE_CLOCK), DistContext(torch.device("cpu"))
+    settings, alone = debug_settings(*SETTINGS), DistContext(torch.device("cpu"))
     broken = tmp_path / "broken"
     assert training(settings, broken, 1)(alone) == ([1], ["step-000000001"])
     assert training(settings, broken, STEPS)(alone)[0] == [2, 3]  # before its validation
@@ -68,12 +68,13 @@ def test_notice_in_a_step_or_a_validation_saves_at_once_and_loses_nothing(debug_
     torch.testing.assert_close(resumed, unbroken, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("sharding", ["none", "fsdp"], ids=["DDP", "FSDP2"])
+@pytest.mark.parametrize(("sharding", "step"), [("none", 2), ("fsdp", STEPS)], ids=["DDP", "FSDP2"])
 def test_notice_to_one_worker_stops_both_after_that_step(
-    sharding, debug_settings, on_two_workers, tmp_path
+    sharding, step, debug_settings, on_two_workers, tmp_path
 ):
-    settings = debug_settings(*NEVER_BY_THE_CLOCK, f"train.sharding={sharding}")
-    assert on_two_workers(training(settings, tmp_path, 2)) == [([1, 2], ["step-000000002"])] * 2
-    assert [steps for steps, _ in on_two_workers(training(settings, tmp_path))] == [
-        [3, 4, 5, 6]
+    settings, steps = debug_settings(*SETTINGS, f"train.sharding={sharding}"), [1, 2, 3, 4, 5, 6]
+    stopped = on_two_workers(training(settings, tmp_path, step))
+    assert stopped == [(steps[:step], [f"step-{step:09d}"])] * 2
+    assert [taken for taken, _ in on_two_workers(training(settings, tmp_path))] == [
+        steps[step:]
     ] * 2

@@ -14,13 +14,13 @@ from repsnet.devices import inference_dtype
 from repsnet.models.encoders.backbones import Backbone
 from repsnet.models.encoders.freezing import freeze
 from repsnet.models.precision import encoding_in
-from repsnet.models.transfer import length_mask, pad_rows, upload
+from repsnet.models.transfer import additive, length_mask, pad_rows, upload
 from repsnet.settings.schema import EncoderConfig
 
 _CACHE_BYTES = 256 * 2**20
 _CHUNK = 16
 _SHORT = 4  # a product of fewer rows takes another path through MKL
-_FULL_ATTENTION = ("bert", "distilbert", "roberta", "xlm-roberta")  # no layer has a window
+_FULL_ATTENTION = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")  # with no windows
 
 
 @dataclass(frozen=True)
@@ -123,10 +123,10 @@ class TextEncoder(nn.Module):
         return [row[:length] for row, length in zip(hidden, lengths, strict=True)]
 
     def _attention_mask(self, lengths: list[int], device: torch.device) -> Tensor | None:
-        """For SDPA, transformers would wait for the device to see whether a 2-D one is needed."""
+        """Given a 2-D one, transformers would wait for the device to see whether it is needed."""
         config: Any = self.backbone.config
-        whole = config.model_type in _FULL_ATTENTION and config._attn_implementation == "sdpa"
+        whole = config.model_type in _FULL_ATTENTION
         if whole and min(lengths) == max(lengths):
             return None
         mask = length_mask(lengths, max(lengths), device)
-        return mask[:, None, None] if whole else mask
+        return additive(mask[:, None, None]) if whole else mask

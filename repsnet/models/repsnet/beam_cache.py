@@ -15,9 +15,10 @@ from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 
 from repsnet.devices import computing_in
 from repsnet.models.decoding import Hypothesis, Streamer, beam_search, growing_attention
-from repsnet.models.repsnet.decoder import Decoder, additive
+from repsnet.models.repsnet.decoder import Decoder
 from repsnet.models.repsnet.kv_cache import PreallocatedLayer
 from repsnet.models.repsnet.memory import Memory
+from repsnet.models.transfer import additive
 from repsnet.settings.schema import DecodingConfig
 
 

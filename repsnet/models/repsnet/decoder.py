@@ -14,7 +14,7 @@ from repsnet.models.gpu_path import takes_gpu_path
 from repsnet.models.repsnet.kv_cache import PrefixLayer
 from repsnet.models.repsnet.memory import Memory, round_up
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
-from repsnet.models.transfer import upload
+from repsnet.models.transfer import additive, upload
 from repsnet.settings.schema import DecoderConfig
 
 _IGNORED = -100
@@ -114,11 +114,6 @@ class Decoder(nn.Module):
         logits, targets = self(memory, tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
         losses = cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
         return losses.view_as(targets).sum(dim=1)
-
-
-def additive(shown: Tensor) -> Tensor:
-    """A mask to add to attention scores."""
-    return torch.where(shown, 0.0, -torch.inf)
 
 
 def _keep_tokens(model: PreTrainedModel, tokens: Sequence[int]) -> None:
