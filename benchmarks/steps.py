@@ -23,7 +23,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
 from repsnet.distributed import DistContext
+from repsnet.models.batch import Batch
+from repsnet.models.gpu_path import gpu_path_forced
+from repsnet.models.interface import Model
 from repsnet.settings.load import load_settings
+from repsnet.training.distributed import BUCKET_MB, reduction_order
 from repsnet.training.recipe import build_components
 from repsnet.training.trainer import Phase, Trainer
 
@@ -35,6 +39,17 @@ MIMIC_IMAGES = 377_110
 # Assumed, not measured: a node has 8 GPUs, with 8 cores like this one for each.
 GPU_FLOPS, LAUNCH_SECONDS, CORES_A_GPU = 100e12, 20e-6, 8
 WITHIN_NODE, BETWEEN_NODES, FROM_STORE = 100e9, 12.5e9, 3e9  # bytes a second for a node
+HOP_SECONDS = 25e-6  # of a small message from one worker's host to the next
+EXCHANGES = 4  # of counts, contrastive classes, unused parameters and whether to save
+
+
+@dataclass(frozen=True)
+class GpuStep:
+    """The code that a GPU would run, counted on the processor."""
+
+    flops: float
+    operations: int
+    buckets: list[tuple[int, int]]  # as DDP sends them: the operations until it is ready, and bytes
 
 
 @dataclass(frozen=True)
@@ -43,9 +58,9 @@ class Step:
     read_bytes: float
     read_seconds: float  # of processor time, on all threads
     seconds: float
-    flops: float
+    first_operations: int  # with those that make the optimiser's state
     operations: int
-    gradient_bytes: int
+    on_gpu: GpuStep
 
 
 class Operations(TorchDispatchMode):
@@ -73,7 +88,7 @@ def cost(work: Callable[[], object]) -> tuple[float, int]:
 
 def measure(data: Dataset, overrides: list[str]) -> Step:
     fixed = [f"train.batch_size={BATCH}", "train.precision=fp32", "model.findings.probe=false"]
-    fixed += ["model.writer=decoder", "model.vision.layers=null", "model.findings.dist=core"]
+    fixed += ["model.writer=decoder", "model.vision.layers=null", "model.findings.group=core"]
     settings = load_settings("report-small", [f"data={data.uri}", *fixed, *overrides])
     dist = DistContext(torch.device("cpu"))
     components = build_components(settings, data, ["train"], dist)
@@ -83,9 +98,10 @@ def measure(data: Dataset, overrides: list[str]) -> Step:
     batch = components.loader.sampler.global_batch(0)
     batches = components.loader.read(batch)
 
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as flops:
-        trainer.backward(batches)  # the counter does not see into the processor's fused attention
-    with Operations() as operations:
+    trainer.backward(batches)  # fills the text encoder's cache
+    with Operations() as first:
+        trainer._step(batches, 0)
+    with Operations() as later:
         trainer._step(batches, 0)
     reads = []
     for _ in range(3):
@@ -96,25 +112,48 @@ def measure(data: Dataset, overrides: list[str]) -> Step:
         statistics.median(read for _, read in reads),
         statistics.median(seconds for seconds, _ in reads),
         statistics.median(cost(lambda: trainer._step(batches, 0))[0] for _ in range(3)),
-        flops.get_total_flops(),
-        operations.count,
-        sum(p.grad.nbytes for p in components.model.parameters() if p.grad is not None),
+        first.count,
+        later.count,
+        as_on_a_gpu(trainer, components.model, batches),
     )
 
 
+@gpu_path_forced()
+def as_on_a_gpu(trainer: Trainer, model: Model, batches: list[Batch]) -> GpuStep:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as flops:
+        trainer.backward(batches)  # the counter does not see into the processor's fused attention
+    order, ready = reduction_order(model), {}
+    for parameter in order:
+        parameter.register_post_accumulate_grad_hook(lambda one: ready.update({one: ops.count}))
+    trainer._dtype = torch.bfloat16  # its casts are operations too
+    with Operations() as ops:
+        trainer._step(batches, 0)
+    buckets = [(0, 0)]
+    for parameter in reversed(order):  # DDP fills them from the one that it sends last
+        if buckets[0][1] >= BUCKET_MB * 2**20:
+            buckets.insert(0, (0, 0))
+        buckets[0] = max(buckets[0][0], ready.get(parameter, 0)), buckets[0][1] + parameter.nbytes
+    return GpuStep(flops.get_total_flops(), ops.count, buckets)
+
+
 def estimate(step: Step, gpus: int) -> list[str]:
-    """Each GPU takes the measured batch. Reading overlaps the step; summing gradients does not."""
-    link = WITHIN_NODE if gpus <= 8 else BETWEEN_NODES
-    compute = max(step.flops / GPU_FLOPS, step.operations * LAUNCH_SECONDS)
-    summing = 2 * step.gradient_bytes * (gpus - 1) / gpus / link
+    """Each GPU takes the measured batch. Reading overlaps the step, and so does summing."""
+    link, own = WITHIN_NODE if gpus <= 8 else BETWEEN_NODES, step.on_gpu
+    compute, summed = max(own.flops / GPU_FLOPS, own.operations * LAUNCH_SECONDS), 0.0
+    for ready, size in own.buckets:  # each leaves once it is ready and the one before has arrived
+        start = max(summed, compute * ready / own.operations)
+        summed = start + 2 * size * (gpus - 1) / gpus / link
+    exchanging = EXCHANGES * 2 * (gpus - 1) * HOP_SECONDS  # each goes round the ring twice
     limits = {
-        "the GPUs": compute + summing,
+        "the GPUs": max(compute, summed) + exchanging,
         "decoding": step.read_seconds / CORES_A_GPU,
         "the store": 8 * step.read_bytes / FROM_STORE,
     }
     steps, slowest = math.ceil(MIMIC_IMAGES / step.images / gpus), max(limits, key=limits.get)
     seconds = limits[slowest]
-    return [f"{BATCH * gpus:,}", f"{steps:,}", f"{seconds:.2f}", f"{steps * seconds:.0f}", slowest]
+    parts = compute, max(0, summed - compute), exchanging, seconds
+    times = [f"{1000 * part:.0f}" for part in parts]
+    return [f"{BATCH * gpus:,}", f"{steps:,}", *times, f"{steps * seconds:.0f}", slowest]
 
 
 def main() -> None:
@@ -135,13 +174,16 @@ def main() -> None:
         "MB read": lambda step: f"{step.read_bytes / 1e6:.1f}",
         "processor seconds to read and decode": lambda step: f"{step.read_seconds:.2f}",
         "processor seconds to compute": lambda step: f"{step.seconds:.1f}",
-        "GFLOP": lambda step: f"{step.flops / 1e9:,.0f}",
-        "tensor operations": lambda step: f"{step.operations:,}",
-        "MB of gradients": lambda step: f"{step.gradient_bytes / 1e6:.0f}",
+        "tensor operations, first step": lambda step: f"{step.first_operations:,}",
+        "tensor operations, later steps": lambda step: f"{step.operations:,}",
+        "as on a GPU: tensor operations": lambda step: f"{step.on_gpu.operations:,}",
+        "as on a GPU: GFLOP": lambda step: f"{step.on_gpu.flops / 1e9:,.0f}",
+        "MB of gradients": lambda step: f"{sum(size for _, size in step.on_gpu.buckets) / 1e6:.0f}",
     }
     table(["a step", *steps], ([name, *map(cell, steps.values())] for name, cell in rows.items()))
+    times = "ms computing", "ms summing after", "ms exchanging", "ms a step", "seconds an epoch"
     table(
-        ["estimate", "GPUs", "batch", "steps", "seconds a step", "seconds an epoch", "limited by"],
+        ["estimate", "GPUs", "batch", "steps", *times, "limited by"],
         ([name, str(n), *estimate(step, n)] for name, step in steps.items() for n in (8, 64)),
     )
     frozen, tuned = steps.values()
