@@ -101,10 +101,9 @@ class Worklist:
         waiting = select(func.count(), func.min(outbox.c.created)).where(outbox.c.due.is_not(None))
         with self.database.reading() as connection:
             unsent, oldest = connection.execute(waiting).one()
-            poll = connection.execute(select(chores).where(chores.c.id == "poll")).one()
-        return Status(
-            unsent=unsent, oldest_unsent=oldest, polled=poll.succeeded, pacs_error=poll.error
-        )
+            done = {row.id: row for row in connection.execute(select(chores))}
+        polled, error = done["poll"].succeeded, done["poll"].error or done["sweep"].error
+        return Status(unsent=unsent, oldest_unsent=oldest, polled=polled, pacs_error=error)
 
     def open(self, study_id: int, user: User) -> Opened:
         with self.database.writing() as connection:

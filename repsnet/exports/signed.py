@@ -138,14 +138,16 @@ def final_content(report: ReviewedReport, task: Task) -> FinalContent:
                 f'report: "{line.title}" has {count} that the model cannot vouch for. Confirm or '
                 "remove each, and sign again."
             )
+    answers = [section.answer for section in report.sections]
+    has_text = any(answer.kind == "open" for answer in answers)
+    # Beside a text, the model's own closed answers are guesses that the text may contradict.
+    guesses = [it for it in lines if has_text and (it.kind, it.status) == ("closed", "drafted")]
     sections = [
         SignedSection(title=line.title, question=line.question, kind=line.kind, text=line.text)
         for line in lines
-        if not line.finding
+        if not line.finding and line not in guesses
     ]
     text = "\n\n".join(section.text for section in sections if section.kind == "open")
-    answers = [section.answer for section in report.sections]
-    has_text = any(answer.kind == "open" for answer in answers)
     findings = _findings(lines, text if has_text else None, task)
     if not sections and not findings:
         raise RepsNetError("report: it is empty. Write it, and sign again.")

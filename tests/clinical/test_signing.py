@@ -114,6 +114,17 @@ def test_a_choice_among_findings_is_flagged_and_signed_with_its_code():
         ] == coded
 
 
+def test_beside_a_text_only_the_readers_closed_answers_are_signed():
+    report, guess = reviewed(), Answer(question="Side?", answer="left", confidence=1, kind="closed")
+    report.sections += [
+        ReviewedSection(title="Guessed", answer=guess),
+        ReviewedSection(title="Confirmed", answer=guess, confirmed=True),
+    ]
+    assert [it.title for it in final_content(report, task()).sections] == ["Findings", "Confirmed"]
+    del report.sections[:3]
+    assert [it.title for it in final_content(report, task()).sections] == ["Guessed", "Confirmed"]
+
+
 def test_an_empty_report_is_not_signed():
     with pytest.raises(RepsNetError, match="it is empty"):
         final_content(reviewed(" "), task())
