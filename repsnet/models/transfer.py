@@ -29,7 +29,7 @@ def gather_padded(rows: Tensor, index: Sequence[Sequence[int]], length: int) -> 
         rows = torch.cat([rows, rows.new_zeros(1, *rows.shape[1:])])
     # Unlike plain indexing, this adds up a repeated row's gradients in one order on a CPU.
     picked = rows.index_select(0, upload(flat, rows.device, torch.long))
-    return picked.unflatten(0, (len(index), length))
+    return picked.view(len(index), length, *rows.shape[1:])
 
 
 def spans(lengths: Iterable[int], start: int = 0) -> list[range]:

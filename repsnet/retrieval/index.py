@@ -102,7 +102,8 @@ class Shard:
         while len(ids) < count:
             if ids:  # a common answer filled the candidates with its copies
                 allowed = allowed & ~np.isin(self._answers, self._answers[ids])
-            scores, candidates = (part[allowed[shortlist[1]]] for part in shortlist)
+            kept = allowed[shortlist[1]]
+            scores, candidates = shortlist[0][kept], shortlist[1][kept]
             if not len(candidates):
                 wanted = max(_MIN_CANDIDATES, 4 * count)
                 scores, candidates = self.vector_index.nearest(query, allowed, wanted)

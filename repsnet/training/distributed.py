@@ -159,7 +159,7 @@ class FullySharded(_Wrapped):
         trained = [name for name, one in model.named_parameters() if one.requires_grad]
         self._inferring = False
         with torch.no_grad():
-            self._root(lambda: root.anchor)  # FSDP2 takes the first module that runs for the root
+            self._forward(lambda: root.anchor)  # FSDP2's root is the first module that runs
         for number, unit in enumerate(self._units):
             unit.register_forward_pre_hook(partial(self._before_unit, number), prepend=True)
         gathered = dict(model.named_parameters())  # only the root's, so far

@@ -63,7 +63,7 @@ class EMA:
     def add(self, step: int) -> None:
         """Take in the weights after this step, counted from 1."""
         if self._trained:
-            means, weights = [*self._means.values()], [*self._trained.values()]
+            means, weights = tuple(self._means.values()), tuple(self._trained.values())
             torch._foreach_lerp_(means, weights, 1 / min(step, self._span))
 
     @contextmanager
