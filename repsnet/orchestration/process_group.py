@@ -36,8 +36,8 @@ class _Backend(_RaysOwn):  # type: ignore[misc]
     share_cuda_visible_devices = True  # NCCL needs to see a node's other GPUs
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        if backend_config.check:
-            worker_group.execute(backend_config.check)
+        if check := backend_config.check:
+            worker_group.execute(lambda: check())  # Ray needs a `__name__`, which a partial lacks
         if len(worker_group) == 1:
             return
         if backend_config.rendezvous:

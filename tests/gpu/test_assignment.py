@@ -148,6 +148,14 @@ def test_the_feature_cache_and_training(watching, first_card_taken, debug_settin
 
 
 @pytest.mark.long
+def test_training_on_cards_that_pytorch_cannot_use_is_a_short_error(log, debug_settings, request):
+    (flag := log.with_name("broken")).touch()
+    request.addfinalizer(flag.unlink)
+    with pytest.raises(RepsNetError, match="GPU that Ray assigned cannot be used"):
+        train(debug_settings(*QUICK, "train.gpu=true", "train.workers=2"))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("gpu", [False, True])
 def test_a_sweeps_training_and_scoring(watching, first_card_taken, phantom_dataset, tmp_path, gpu):
     grid = {"base": "debug", "sweep": {"test": "best"}, "space": {"train.learning_rate": [3e-3]}}

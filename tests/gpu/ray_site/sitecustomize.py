@@ -39,6 +39,8 @@ class _LoggedCards(set):
 
 
 def _pretend(_):
+    if Path(os.environ["PRETEND_GPU_LOG"]).with_name("broken").exists():
+        return
     import torch
     from gpu.pretend import HOST, pretend_gpus
 
