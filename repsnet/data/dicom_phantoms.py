@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, uid
 
 from repsnet.data.phantom_renderer import Lesion
 from repsnet.data.phantoms import draw_phantoms
@@ -91,21 +92,11 @@ def _instance(study: PhantomStudy, patient: int, number: int, image: Image.Image
         "PatientOrientation": ["L", "F"],
         "SeriesNumber": 1,
         "InstanceNumber": number,
-        "Rows": image.height,
-        "Columns": image.width,
-        "SamplesPerPixel": 1,
-        "PhotometricInterpretation": "MONOCHROME2",
-        "BitsAllocated": 8,
-        "BitsStored": 8,
-        "HighBit": 7,
-        "PixelRepresentation": 0,
         "WindowCenter": 128,  # with this width, the stored values are shown as they are
         "WindowWidth": 256,
-        "PixelData": image.tobytes(),
     }
     dataset = Dataset()
     for keyword, value in tags.items():
         setattr(dataset, keyword, value)
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    dataset.set_pixel_data(np.asarray(image), "MONOCHROME2", 8, generate_instance_uid=False)
     return dataset
