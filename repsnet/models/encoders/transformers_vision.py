@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers import MODEL_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedModel
 
 from repsnet.errors import RepsNetError
+from repsnet.models.encoders.cvt_attention import fuse_attention
 from repsnet.models.encoders.pretrained import refuse_missing
 from repsnet.models.encoders.spec import JsonConfig
 
@@ -71,6 +72,7 @@ def build(config: JsonConfig, layers: int | None, source: str | None) -> nn.Modu
         for name, child in list(module.named_children()):
             if isinstance(child, nn.LayerNorm):
                 setattr(module, name, nn.Identity())
+    fuse_attention(module)
     refuse_missing(unfilled & module.state_dict().keys())
     return module
 
