@@ -31,6 +31,7 @@ GIB = 2**30
 _FIXED_OVERHEAD, _FRAGMENTATION = GIB, 0.1
 _NF4_BYTES = 4.5 / 8  # a weight, with its share of its block's scale
 _MOST_SHARDS = 64
+_SURE = 0.98  # of a card, for a remedy: a second dry run finds texts cached, so it is a little low
 
 _Changes = dict[str, object]  # by setting
 
@@ -96,7 +97,7 @@ class MemoryEstimator:
         remedy = "Use a smaller backbone or a lower images.size"
         flat = flatten(self._settings.model_dump())
         for changes in self._lighter():
-            if (peak := self._estimate_for(from_flat(flat | changes)).peak) <= capacity:
+            if (peak := self._estimate_for(from_flat(flat | changes)).peak) <= _SURE * capacity:
                 new = {key: value for key, value in changes.items() if value != flat[key]}
                 listed = " ".join(f"{key}={str(value).lower()}" for key, value in new.items())
                 remedy = f"Set {listed}, which needs about {peak / GIB:.1f} GiB"
