@@ -40,6 +40,7 @@ ALLOWED = {
     f"POST {STUDY}/similar": "reader",
     f"POST {STUDY}/next": "reader",
     f"POST {STUDY}/save": "reader",
+    f"POST {STUDY}/preview": "reader",
     f"POST {STUDY}/sign": "reader",
     f"POST {STUDY}/amend": "reader",
     f"POST {STUDY}/dismiss": "reader",

@@ -31,7 +31,7 @@ _ROUTES = {
         "/review",
         _STUDY,
         *(f"{_STUDY}/{it}" for it in ("pictures", "similar", "deliveries", "next", "export")),
-        *(f"{_STUDY}/{it}" for it in ("save", "sign", "amend", "dismiss", "redraft")),
+        *(f"{_STUDY}/{it}" for it in ("save", "preview", "sign", "amend", "dismiss", "redraft")),
     ),
     (ADMINISTRATOR,): ("/admin", "/v1/audit", "/v1/outbox", f"{_STUDY}/resend", "/v1/erase"),
     (READER, MACHINE): ("/v1/studies", "/v1/model", "/v1/rewrite", "/v1/check"),

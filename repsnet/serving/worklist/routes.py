@@ -11,7 +11,9 @@ from repsnet.clinical.rows import study_row
 from repsnet.clinical.schemas import Delivery, Erased, Event, Opened, Page, User
 from repsnet.clinical.worklist import Worklist
 from repsnet.errors import RepsNetError
+from repsnet.exports.content import check_length
 from repsnet.exports.formats import export_signed
+from repsnet.exports.signed import final_content
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Similar
 from repsnet.serving.handlers import RequestHandler
@@ -31,6 +33,8 @@ from repsnet.serving.worklist.schemas import (
     Listed,
     ListRequest,
     PostRequest,
+    Preview,
+    PreviewRequest,
     ReportChange,
     SignedExportRequest,
     StoredPictures,
@@ -146,6 +150,16 @@ def study_router(
         form = await _read(request, ReportChange)
         given = study, _reader(request, form), form.report
         return Changed(version=await threads.run(store.save, *given, **form.quoted()))
+
+    @router.post("/preview", openapi_extra=_json(PreviewRequest))
+    async def preview(request: Request, study: int) -> Preview:
+        """What the signed report would hold, once its sentences are confirmed."""
+        report = (await _read(request, PreviewRequest)).report
+        check_length(report, "")
+        for section in report.sections:
+            section.confirmed = section.answer.kind == "open" or section.confirmed
+        content = await threads.run(final_content, report, server.task)
+        return Preview(sections=content.sections, findings=content.findings)
 
     @router.post("/sign", openapi_extra=_json(ReportChange), responses={409: {}})
     async def sign(request: Request, study: int) -> Changed:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from repsnet.clinical.schemas import Entry, Page, Query, Status, User
 from repsnet.exports.formats import SignedFormat
 from repsnet.exports.reviewed import ReviewedReport
+from repsnet.exports.signed import SignedFinding, SignedSection
 from repsnet.serving.schemas import Body, Form
 
 _Tag = Annotated[str, Field(max_length=64)]
@@ -52,6 +53,10 @@ class ReportChange(Change):
     report: ReviewedReport
 
 
+class PreviewRequest(Body):
+    report: ReviewedReport
+
+
 class AddendumRequest(Change):
     text: str
 
@@ -81,6 +86,11 @@ class StudyId(BaseModel):
 
 class StoredPictures(BaseModel):
     pictures: list[str] = Field(description="PNG in base64. A heatmap's `image` counts these.")
+
+
+class Preview(BaseModel):
+    sections: list[SignedSection]
+    findings: list[SignedFinding]
 
 
 class Changed(BaseModel):

@@ -45,7 +45,7 @@ def add_sign_in(
 
     def failure(error: Exception) -> Response:
         if isinstance(error, AuthlibBaseError):  # only its code: anybody can word a description
-            return refusal(401, f"The sign-in failed, or took too long ({error.error:.40}).")
+            return refusal(401, f"The sign-in failed, or took too long ({error.error!s:.40}).")
         cause = type(error).__name__
         return refusal(502, f"The sign-in provider did not answer as it should ({cause}).")
 

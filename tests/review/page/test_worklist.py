@@ -142,13 +142,16 @@ def test_a_reader_signs_in_changes_a_finding_signs_and_moves_on(department, visi
     expect(page.locator("#pending span")).to_have_text(["The trachea is midline."])
     expect(page.locator("#sign-next")).to_be_disabled()
     press(page, "Remove: The trachea is midline.")
+    expect(page.locator("#sign-next")).to_be_focused()
+    previewed = page.locator("#sign-report p").all_text_contents()
     page.keyboard.press("Enter")
     expect(page.locator("#study-title")).to_have_text("Patient, No2")
     expect(page.locator("#texts .prose")).to_contain_text("Possible cardiomegaly")
     [report] = department.signed()
     assert report.signature.signer == "Ana Reader"
-    assert report.text == text.replace("The trachea is midline.", "").strip()
+    assert report.text == text.replace(" The trachea is midline.", "")
     assert [(it.name, it.status) for it in report.findings] == [("Cardiomegaly", "absent")]
+    assert previewed == [report.text, "Cardiomegaly: absent"]
     assert department.model_calls == 2
 
     page.goto(f"{department.url}review?study=1")
@@ -204,6 +207,7 @@ def test_typing_outlasts_a_lost_reply_an_outage_and_the_end_of_the_session(depar
     expect(page.locator("#texts .prose")).to_have_text(MINE)
 
 
+@pytest.mark.long
 def test_a_late_image_must_be_seen_before_signing(department, visit):
     department.post()
     page = visit("ana", "review?study=1")
@@ -250,6 +254,7 @@ def test_the_list_is_searched_and_sorted_and_a_study_without_a_draft_is_signed(d
     assert [(it.text, it.model) for it in department.signed()] == [(MINE, None)]
 
 
+@pytest.mark.long
 def test_an_administrator_sees_the_outbox_and_the_trail_and_removes_a_patient(department, visit):
     department.post()
     reader = visit("ana", "review?study=1")

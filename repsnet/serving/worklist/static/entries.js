@@ -22,11 +22,13 @@ export const documentName = (number) => (number ? `Addendum ${number}` : "Report
 
 const day = (date) => date?.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");
 
-// "Müller^Zoë" is "Müller, Zoë".
+// "Müller^Zoë" is "Müller, Zoë". After a "=" comes the same name in another script.
 export function patientName({ PatientName = "" }) {
-  const [family, ...rest] = (PatientName.split("=").find(Boolean) ?? "").split("^");
-  const given = rest.filter(Boolean).join(" ");
-  return [family, given].filter(Boolean).join(", ") || "No name";
+  const names = PatientName.split("=").map((name) => {
+    const [family, ...given] = name.split("^");
+    return [family, given.filter(Boolean).join(" ")].filter(Boolean).join(", ");
+  });
+  return names.filter(Boolean).join("=") || "No name";
 }
 
 export function patientDetails({ PatientID, PatientSex, PatientBirthDate }) {
@@ -40,7 +42,7 @@ export const studyName = ({ tags, modalities }) =>
 export function studyDetails({ tags }) {
   const time = tags.StudyTime?.match(/^(\d\d)(\d\d)/)?.slice(1).join(":");
   const taken = [day(tags.StudyDate), time].filter(Boolean).join(" ");
-  return joined(taken, tags.AccessionNumber && `accession ${tags.AccessionNumber}`);
+  return joined(taken, tags.AccessionNumber && `acc. ${tags.AccessionNumber}`);
 }
 
 export function since(time) {

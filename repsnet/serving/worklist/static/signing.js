@@ -1,10 +1,12 @@
 // The last look before a signature, and the signed report.
 
+import { post } from "./account.js";
 import { $, button, confirmed, el, hint } from "./dom.js";
 import { documentName, joined, patientDetails, patientName, when } from "./entries.js";
-import { isPositive } from "./finding.js";
 
 const CONTRADICTION = "The text contradicts";
+
+let turns = 0; // only the latest preview is shown
 
 const prose = (text) => el("p", { className: "prose" }, text);
 const line = (title, text) => el("p", {}, el("span", { className: "hint" }, `${title} `), text);
@@ -24,7 +26,8 @@ export async function askToSign(study, signer) {
   $("sign-patient").textContent = joined(patientName(tags), patientDetails(tags));
   $("sign-note").textContent = `You sign as ${signer}. A signed report is sent on, and never changes.`;
   const closed = confirmed($("sign-dialog"));
-  await showPending(study);
+  for (const id of ["sign-report", "sign-warnings"]) $(id).replaceChildren();
+  showPending(study);
   await closed;
   return $("sign-dialog").returnValue;
 }
@@ -43,25 +46,36 @@ async function showPending(study) {
   const rows = study.sections.flatMap((it) => it.pending?.map((one) => row(it, one)) ?? []);
   $("pending").replaceChildren(...rows);
   $("sign-pending").hidden = !rows.length;
-  $("sign-stay").disabled = $("sign-next").disabled = rows.length > 0;
-  $("sign-report").replaceChildren(...study.sections.map(preview).filter(Boolean));
-  ($("pending").querySelector("button") ?? $("sign-next")).focus();
-  showContradictions();
-  await study.reviser.settled();
-  showContradictions();
-}
-
-function showContradictions() {
+  $("sign-stay").disabled = $("sign-next").disabled = true;
+  ($("pending").querySelector("button") ?? $("sign-report")).focus();
+  const [turn, parts] = [++turns, await preview(study)];
+  if (turn !== turns) return;
+  $("sign-report").replaceChildren(...parts.shown);
   const lines = [...$("warnings").children].filter((it) => it.textContent.startsWith(CONTRADICTION));
   $("sign-warnings").replaceChildren(...lines.map((it) => it.cloneNode(true)));
+  if (rows.length || !parts.valid) return;
+  $("sign-stay").disabled = $("sign-next").disabled = false;
+  if (document.activeElement === $("sign-report")) $("sign-next").focus();
 }
 
-function preview(section) {
-  const { title, answer, correction, status } = section;
-  if (answer.finding) return (isPositive(status) || correction) && line(heading(title), status);
-  if (answer.kind === "open") return section.text.trim() && prose(section.text);
-  const said = correction ?? section.drafted;
-  return said.trim() && line(heading(title), said);
+// The service says what it would sign, so that the reader sees just that.
+async function preview(study) {
+  try {
+    await study.reviser.settled();
+    return { shown: content(await post(`${study.path}/preview`, { report: study })), valid: true };
+  } catch (error) {
+    return { shown: [el("p", { className: "failed", role: "alert" }, error.message)], valid: false };
+  }
+}
+
+function content({ sections, findings }) {
+  const texts = sections.filter((it) => it.kind === "open");
+  const answers = sections.filter((it) => it.kind !== "open");
+  return [
+    ...texts.flatMap((it) => [el("h3", {}, it.title), prose(it.text)]),
+    ...findings.map((it) => line(heading(it.title), it.status)),
+    ...answers.map((it) => line(heading(it.title), it.text)),
+  ];
 }
 
 export function showSigned(signed, deliveries) {
@@ -72,17 +86,10 @@ export function showSigned(signed, deliveries) {
     const by = hint(`Signed by ${signature.signer}, ${when(signature.at)}`);
     return el("article", {}, ...parts, by, ...own);
   };
-  const texts = signed.sections.filter((it) => it.kind === "open");
-  const answers = signed.sections.filter((it) => it.kind !== "open");
-  const report = [
-    ...texts.flatMap((it) => [el("h3", {}, it.title), prose(it.text)]),
-    ...signed.findings.map((it) => line(heading(it.title), it.status)),
-    ...answers.map((it) => line(heading(it.title), it.text)),
-  ];
   const addenda = signed.addenda.map(({ text, signature }, at) =>
     article(at + 1, signature, el("h3", {}, documentName(at + 1)), prose(text)),
   );
-  $("signed").replaceChildren(article(0, signed.signature, ...report), ...addenda);
+  $("signed").replaceChildren(article(0, signed.signature, ...content(signed)), ...addenda);
 }
 
 function delivery({ destination, sent, error }) {

@@ -72,6 +72,7 @@ export class StoredStudy extends Study {
   // Resolves to whether all is saved, once the text has followed the answers.
   async settled() {
     if (document.activeElement.matches(".section textarea")) document.activeElement.blur();
+    this.reviser.resume(); // its last try may have failed
     await this.reviser.settled();
     return this.saver.flush();
   }

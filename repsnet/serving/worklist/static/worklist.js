@@ -7,6 +7,7 @@ import * as words from "./entries.js";
 
 const REFRESH = 4000; // milliseconds
 const TYPING_PAUSE = 250;
+const HISTORY = " Those that the PACS already had are listed only if they are within --pacs-days.";
 
 const fields = $("query").elements;
 const user = await showAccount();
@@ -45,12 +46,12 @@ function show({ page, findings, status }) {
   titles.push(...[query.finding].filter(Boolean), "State");
   update($("columns"), titles.map((title) => el("th", {}, title)));
   const focused = document.activeElement.closest("tr")?.dataset.study;
-  update($("studies"), page.items.map((entry) => row(entry, waits)));
+  update($("studies"), page.items.map((entry) => row(entry, waits, findings.length > 0)));
   if (focused) $("studies").querySelector(`[data-study="${focused}"] a`)?.focus({ preventScroll: true });
   update($("notes"), notes(status));
   const narrowed = query.search || query.modality || query.show !== "open" || places.length > 1;
   $("none").hidden = page.items.length > 0;
-  $("none").textContent = narrowed ? "No study matches." : "No study is waiting to be read.";
+  $("none").textContent = narrowed ? "No study matches." : `No study is waiting to be read.${status.polled ? HISTORY : ""}`;
   $("place").textContent = page.next || places.length > 1 ? `Page ${places.length}` : "";
   $("earlier").disabled = places.length === 1;
   $("later").disabled = !page.next;
@@ -65,7 +66,7 @@ function update(parent, children) {
   }
 }
 
-function row(entry, waits) {
+function row(entry, waits, flagging) {
   const cell = (...parts) => el("td", {}, ...parts);
   const href = `review?study=${entry.id}`;
   const name = words.patientName(entry.tags);
@@ -77,7 +78,7 @@ function row(entry, waits) {
     el("td", { className: "time" }, (waits ? words.since : words.when)(entry.arrived)),
     cell(opens ? el("a", { href }, name) : el("b", {}, name), hint(words.patientDetails(entry.tags))),
     cell(words.studyName(entry), hint(words.joined(words.studyDetails(entry), `no. ${entry.id}`))),
-    cell(...draft(entry)),
+    cell(...draft(entry, flagging)),
     query.finding && el("td", { className: "time" }, chance),
     cell(...state(entry)),
   );
@@ -85,13 +86,14 @@ function row(entry, waits) {
   return line;
 }
 
-function draft({ state, note, flags, unfamiliar }) {
+// Of a model that flags no findings at all, "nothing flagged" would reassure.
+function draft({ state, note, flags, unfamiliar }, flagging) {
   if (note || state === "arriving") return [hint(note || "Waiting for its images and its draft.")];
   const flagged = flags.map(({ name, probability }) =>
     el("span", { className: "badge" }, probability === null ? name : `${name} ${percent(probability)}`),
   );
   const doubt = unfamiliar && hint("Unlike the model's training images.");
-  return [...(flagged.length ? flagged : [hint("Nothing flagged")]), doubt];
+  return [...(flagged.length ? flagged : [hint(flagging ? "Nothing flagged" : "–")]), doubt];
 }
 
 function state({ state, editor, late, unsent }) {
@@ -156,5 +158,8 @@ onSubmit("adding", async () => {
   }
 });
 
-for (const name of ["show", "search", "modality"]) fields[name].value = query[name];
+fields.show.value = query.show;
+// What was typed while the page loaded goes first.
+for (const name of ["search", "modality"]) query[name] = fields[name].value ||= query[name];
+words.storeQuery(query);
 refresh();
