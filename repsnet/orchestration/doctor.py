@@ -94,7 +94,13 @@ def diagnose(
 def _memory(settings: Settings, cards: Sequence[Card], diagnosis: Diagnosis) -> str:
     """Compare a worker's estimate with the smallest card, since Ray may give it any."""
     say("estimating a worker's GPU memory")
-    estimator = MemoryEstimator.of(settings)
+    try:
+        estimator = MemoryEstimator.of(settings)
+    except (RuntimeError, LookupError, ValueError) as error:
+        # A network that is steered by its own values may train well, and still fail on zeros.
+        cause = str(error).strip().partition("\n")[0][:160].rstrip(".")
+        diagnosis.warnings.append(f"This model's memory cannot be told from a dry run ({cause}).")
+        return "not estimated"
     diagnosis.memory = estimator.estimate
     if not settings.data:
         diagnosis.warnings.append(

@@ -62,7 +62,7 @@ class DryRun(TorchDispatchMode):
     """Inside, an operation on a large floating-point tensor computes nothing, and gives zeros."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._results: dict[Hashable, Any] = {}  # blocks repeat, and `meta` is slow
 
     def __torch_dispatch__(
@@ -126,7 +126,7 @@ class PeakBytes(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.held = self.peak = 0
 
     def __torch_dispatch__(
@@ -138,6 +138,10 @@ class PeakBytes(TorchDispatchMode):
                 self._add(storage.nbytes())
                 weakref.finalize(storage, self._add, -storage.nbytes())
         return result
+
+    def __enter__(self) -> Self:
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
 
     def _add(self, size: int) -> None:
         self.held += size

@@ -112,7 +112,7 @@ class MemoryEstimator:
         model, train = self._settings.model, self._settings.train
         saving: _Changes = {}
         if not train.gradient_checkpointing:
-            yield (saving := {"train.gradient_checkpointing": True})
+            yield (saving := saving | {"train.gradient_checkpointing": True})
         passes, most = train.accumulation, math.ceil(train.batch_size / train.workers)
         while passes < most:
             passes = min(2 * passes, most)

@@ -45,7 +45,8 @@ def write_stand_in(settings: Settings, folder: Path) -> tuple[Settings, Dataset]
         writer.writerows(rows)
     with redirected(lambda update: None):
         ingest(str(folder / "table.csv"), str(folder / "dataset"))
-    tree = settings.model_dump() | {"data": str(folder / "dataset")}
+    tree = settings.model_dump()
+    tree["data"] = str(folder / "dataset")
     tree["text"] |= {"clean_reports": False, "formatting": "none", "min_answer_count": 0}
     tree["model"]["decoder"]["cut_vocabulary"] &= settings.model.family != "repsnet"
     return Settings.model_validate(tree), Dataset(tree["data"])

@@ -20,14 +20,14 @@ def fuse_attention(model: nn.Module) -> None:
 class _FusedAttention(CvtSelfAttention):
     def forward(self, hidden_state: Tensor, height: int, width: int) -> Tensor:
         if not takes_gpu_path(hidden_state.device):
-            return super().forward(hidden_state, height, width)  # type: ignore[no-any-return]
+            return super().forward(hidden_state, height, width)  # type: ignore[no-any-return, no-untyped-call]
         leading, cells = hidden_state.tensor_split([-height * width], dim=1)  # any class token
         feature_map = cells.mT.unflatten(2, (height, width))
 
         def heads(convolution: nn.Module, linear: nn.Module) -> Tensor:
-            tokens: Tensor = convolution(feature_map)
-            tokens = linear(torch.cat([leading, tokens], dim=1) if leading.numel() else tokens)
-            return tokens.unflatten(2, (self.num_heads, -1)).transpose(1, 2)
+            grid = convolution(feature_map)
+            tokens: Tensor = linear(torch.cat([leading, grid], dim=1) if leading.numel() else grid)
+            return torch.unflatten(tokens, 2, (self.num_heads, -1)).transpose(1, 2)
 
         attended = scaled_dot_product_attention(
             heads(self.convolution_projection_query, self.projection_query),
