@@ -17,6 +17,8 @@ export const hint = (...parts) => el("p", { className: "hint" }, ...parts);
 // Rounded down, so that nothing doubtful reads as 50% and nothing short of certain as 100%.
 export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
 
+export const chanceText = (share) => (share < 0.01 ? "under 1%" : percent(share));
+
 export function announce(text) {
   $("status").textContent = text;
 }

@@ -1,6 +1,6 @@
 // A yes/no finding: its status, how well this model did on it, and the reader's decision.
 
-import { button, el, hint, percent } from "./dom.js";
+import { button, chanceText, el, hint } from "./dom.js";
 import { deselect, selectable } from "./passages.js";
 import { Section, bare } from "./section.js";
 
@@ -75,7 +75,7 @@ export class FindingSection extends Section {
 // Beside "absent" or "not assessed", a number would reassure.
 function statusText({ status, probability }) {
   if (probability === null || !isPositive(status)) return status;
-  return `${status} (${probability < 0.01 ? "under 1%" : percent(probability)})`;
+  return `${status} (${chanceText(probability)})`;
 }
 
 function record({ status, skill }) {

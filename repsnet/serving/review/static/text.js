@@ -132,7 +132,8 @@ export class TextSection extends TypedSection {
   editor() {
     const { abstained, answer } = this.answer;
     const guess = abstained && this.chip(`Best guess: ${answer}`, () => this.typed(answer));
-    return [this.field(this.text, 6), el("div", { className: "chips" }, guess, this.restoreChip())];
+    const restore = answer && this.restoreChip();
+    return [this.field(this.text, 6), el("div", { className: "chips" }, guess, restore)];
   }
 
   get #unconfirmed() {

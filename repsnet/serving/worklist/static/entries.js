@@ -18,6 +18,7 @@ export const storeQuery = (query) => sessionStorage.setItem(QUERY, JSON.stringif
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export const counted = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
 export const when = (time) => TIME.format(new Date(time));
+export const heading = (title) => (/[?:.]$/.test(title) ? title : `${title}:`);
 export const documentName = (number) => (number ? `Addendum ${number}` : "Report");
 
 const day = (date) => date?.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");

@@ -2,7 +2,7 @@
 
 import { post } from "./account.js";
 import { $, button, confirmed, el, hint } from "./dom.js";
-import { documentName, joined, patientDetails, patientName, when } from "./entries.js";
+import { documentName, heading, joined, patientDetails, patientName, when } from "./entries.js";
 
 const CONTRADICTION = "The text contradicts";
 
@@ -10,7 +10,6 @@ let turns = 0; // only the latest preview is shown
 
 const prose = (text) => el("p", { className: "prose" }, text);
 const line = (title, text) => el("p", {}, el("span", { className: "hint" }, `${title} `), text);
-const heading = (title) => (/[?:.]$/.test(title) ? title : `${title}:`);
 
 // A key that is held, or a double click, must not run on from the last sentence to the signature.
 $("sign-dialog").onkeydown = (event) => {

@@ -2,6 +2,7 @@
 
 import { post } from "./account.js";
 import { $ } from "./dom.js";
+import { heading } from "./entries.js";
 import { Saver } from "./saver.js";
 import { newSection } from "./sheet.js";
 import { showFound } from "./similar.js";
@@ -14,7 +15,14 @@ const UNDRAFTED = {
   sections: [
     {
       title: "Findings",
-      answer: { question: "What are the findings?", answer: "", confidence: 0, kind: "open", sentences: [] },
+      answer: {
+        question: "What are the findings?",
+        answer: "",
+        confidence: 0,
+        kind: "open",
+        words: [],
+        sentences: [],
+      },
     },
   ],
 };
@@ -79,7 +87,7 @@ export class StoredStudy extends Study {
 
   // What the reader wrote and chose, as plain text.
   get written() {
-    const said = (it) => `${it.title}: ${it.answer.finding ? it.status : it.correction}`;
+    const said = (it) => `${heading(it.title)} ${it.answer.finding ? it.status : it.correction}`;
     return this.sections.filter((it) => it.correction !== null).map(said).join("\n");
   }
 

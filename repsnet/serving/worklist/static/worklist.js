@@ -2,7 +2,7 @@
 
 import { post, showAccount } from "./account.js";
 import { json } from "./api.js";
-import { $, announce, clearProblem, el, hint, onSubmit, percent, showProblem } from "./dom.js";
+import { $, announce, chanceText, clearProblem, el, hint, onSubmit, showProblem } from "./dom.js";
 import * as words from "./entries.js";
 
 const REFRESH = 4000; // milliseconds
@@ -71,7 +71,7 @@ function row(entry, waits, flagging) {
   const href = `review?study=${entry.id}`;
   const name = words.patientName(entry.tags);
   const opens = isReader && entry.state !== "arriving";
-  const chance = entry.probability === null ? "–" : percent(entry.probability);
+  const chance = entry.probability === null ? "–" : chanceText(entry.probability);
   const line = el(
     "tr",
     {},
@@ -90,7 +90,7 @@ function row(entry, waits, flagging) {
 function draft({ state, note, flags, unfamiliar }, flagging) {
   if (note || state === "arriving") return [hint(note || "Waiting for its images and its draft.")];
   const flagged = flags.map(({ name, probability }) =>
-    el("span", { className: "badge" }, probability === null ? name : `${name} ${percent(probability)}`),
+    el("span", { className: "badge" }, probability === null ? name : `${name} ${chanceText(probability)}`),
   );
   const doubt = unfamiliar && hint("Unlike the model's training images.");
   return [...(flagged.length ? flagged : [hint(flagging ? "Nothing flagged" : "–")]), doubt];
