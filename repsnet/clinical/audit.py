@@ -26,19 +26,23 @@ class AuditTrail:
         study: Row[Any] | None = None,
         detail: str = "",
     ) -> None:
-        """In the transaction of what it records. Saves in a row share a line for five minutes."""
+        """In the transaction of what it records."""
         now, user_id = self._database.now(), one_line(user.id)
         line = {"at": now, "user_id": user_id, "user_name": one_line(user.name), "action": action}
         if study:
-            if action == "changed":
-                latest = select(audit).where(audit.c.study_id == study.id)
-                last = connection.execute(latest.order_by(audit.c.id.desc()).limit(1)).first()
-                same = last and (last.user_id, last.action) == (user_id, action)
-                if last and same and now - last.at < _ONE_SITTING:
-                    return
             patient = self._database.digest(study.patient_key) if study.patient_key else None
             line |= {"study_id": study.id, "study_uid": study.uid, "patient": patient}
         connection.execute(insert(audit).values(**line, detail=detail))
+
+    def record_once(
+        self, connection: Connection, user: User, action: Action, study: Row[Any]
+    ) -> None:
+        """Unless the study's last line says the same, and is under five minutes old."""
+        latest = select(audit).where(audit.c.study_id == study.id).order_by(audit.c.id.desc())
+        last = connection.execute(latest.limit(1)).first()
+        is_recent = last is not None and self._database.now() - last.at < _ONE_SITTING
+        if not (last and is_recent and (last.user_id, last.action) == (one_line(user.id), action)):
+            self.record(connection, user, action, study)
 
     def page(
         self, study_id: int | None = None, after: str | None = None, limit: int = 100

@@ -127,11 +127,12 @@ class Worklist:
         with self.database.reading() as connection:
             return stored_images(connection, study_row(connection, study_id).id)
 
-    def pictures(self, study_id: int, revision: int) -> list[bytes]:
+    def pictures(self, study_id: int, user: User, revision: int) -> list[bytes]:
         """As PNG, in the model's order."""
         own = select(tables.pictures.c.png).where(tables.pictures.c.study_id == study_id)
-        with self.database.reading() as connection:
-            _check_images(study_row(connection, study_id), revision)
+        with self.database.writing() as connection:
+            _check_images(study := study_row(connection, study_id, lock=True), revision)
+            self.audit.record_once(connection, user, "opened", study)
             return list(connection.scalars(own.order_by(tables.pictures.c.number)))
 
     def files(self, study_id: int) -> list[File]:
@@ -168,7 +169,7 @@ class Worklist:
             connection.execute(insert(edits).values(study_id=study.id, report=work))
             values = {"state": "editing", "closed": None, "context": context}
             _advance(connection, study, user, seen=max(0, min(revision, study.revision)), **values)
-            self.audit.record(connection, user, "changed", study)
+            self.audit.record_once(connection, user, "changed", study)
         return version + 1
 
     def sign(

@@ -147,7 +147,8 @@ def test_every_new_study_is_listed_whatever_its_date_kind_or_the_outage(
         orthanc.start()
         listed(store, imported, "drafted")
         entry = listed(store, scan, "undrafted")
-        assert entry.note == "The model is for radiography, not CT." and store.pictures(entry.id, 1)
+        assert entry.note == "The model is for radiography, not CT."
+        assert store.pictures(entry.id, ANN, 1)
         unreadable = listed(store, damaged, "undrafted")
         assert "image 1" in unreadable.note
         sign(store, unreadable.id, reviewed("Not readable."))

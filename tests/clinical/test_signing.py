@@ -142,7 +142,7 @@ def test_a_late_image_keeps_the_readers_work_and_must_be_seen_before_signing(wor
     opened = worklist.open(study, ANN)
     assert opened.entry.late and opened.work.sections[-1].text == "Mine, still."
     assert opened.draft.sections[0].answer.finding.probability == 0.8
-    assert len(worklist.pictures(study, opened.revision)) == 3
+    assert len(worklist.pictures(study, ANN, opened.revision)) == 3
     sign(worklist, study, opened.work)
     assert worklist.page().items == []
 
@@ -159,6 +159,7 @@ def test_a_late_image_brings_a_signed_study_back_to_the_list(worklist):
 def test_the_audit_trail_says_who_did_what_and_nothing_quotes_other_patients(worklist):
     study = arrive(worklist)
     assert "ANOTHER PATIENT" not in worklist.open(study, ANN).model_dump_json()
+    worklist.pictures(study, ANN, 1), worklist.pictures(study, BOB, 1)
     for version, minutes in enumerate((0, 1, 6)):
         set_clock(worklist, minutes=minutes)
         worklist.save(study, ANN, reviewed(f"Secret {version}."), version=version, revision=1)
@@ -167,7 +168,7 @@ def test_the_audit_trail_says_who_did_what_and_nothing_quotes_other_patients(wor
     first = worklist.audit.page(study, limit=3)
     events = [*first.items, *worklist.audit.page(study, first.next).items][::-1]
     assert [f"{it.user_id} {it.action}" for it in events] == [
-        *("ann opened", "ann changed", "ann changed", "bob signed", "ann exported")
+        *("ann opened", "bob opened", "ann changed", "ann changed", "bob signed", "ann exported")
     ]
     assert {it.study_uid for it in events} == {"1.2.1"} and "Secret" not in repr(events)
     assert "ANOTHER PATIENT" not in worklist.open(study, ANN).model_dump_json()

@@ -120,9 +120,9 @@ def study_router(
         return await threads.run(store.open, study, user_of(request))
 
     @router.get("/pictures")
-    async def stored_pictures(study: int, revision: int) -> StoredPictures:
+    async def stored_pictures(request: Request, study: int, revision: int) -> StoredPictures:
         """The pictures that it was drafted from."""
-        pictures = await threads.run(store.pictures, study, revision)
+        pictures = await threads.run(store.pictures, study, user_of(request), revision)
         return StoredPictures(pictures=[b64encode(png).decode() for png in pictures])
 
     @router.get("/deliveries")
