@@ -33,7 +33,7 @@ def test_type_checkers_and_python_see_the_same_public_types():
 def test_every_type_that_a_function_takes_or_returns_is_public():
     functions = [getattr(repsnet, name) for name in repsnet.__all__ if name[0].islower()]
     hints = " ".join(hint for one in functions for hint in one.__annotations__.values())
-    foreign = {"AbstractContextManager", "Image", "Mapping", "None", "Sequence"}
+    foreign = {"AbstractContextManager", "Callable", "Image", "Mapping", "None", "Sequence"}
     names = set(re.findall(r"\b[A-Z]\w+", hints)) - foreign
     assert "TrainResult" in names
     assert names <= set(repsnet.__all__)

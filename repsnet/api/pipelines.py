@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from repsnet.api.arguments import Uri, existing_model, fspath
@@ -104,8 +105,14 @@ def demo(
     studies: int | None = None,
     overrides: Overrides = (),
     overwrite: bool = False,
+    worklist: bool = False,
+    while_serving: Callable[[Demo, str], None] | None = None,
 ) -> Demo:
-    """Ingest, train, index, evaluate, serve and ask; on drawn phantoms if there is no source."""
+    """Ingest, train, index, evaluate, serve and ask; on drawn phantoms if there is no source.
+
+    With `worklist` it also lists new phantoms for a reader. `while_serving` gets the result and the
+    server's URL, and the server runs until it returns.
+    """
     from repsnet.workflows.demo import run_demo
 
     return run_demo(
@@ -115,4 +122,6 @@ def demo(
         studies=studies,
         overrides=overrides,
         overwrite=overwrite,
+        worklist=worklist,
+        while_serving=while_serving,
     )

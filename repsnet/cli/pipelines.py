@@ -1,11 +1,24 @@
 """Commands that chain the others."""
 
-from typing import Annotated
+import os
+import sys
+import threading
+import time
+import webbrowser
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from repsnet import api
 from repsnet.cli import options, output
+from repsnet.progress import say
+
+if TYPE_CHECKING:
+    from repsnet.workflows.demo import Demo
+
+_HAS_BROWSER = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
 
 
 def pipeline(
@@ -125,17 +138,36 @@ def demo(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start afresh instead of reusing finished stages.")
     ] = False,
+    worklist: Annotated[
+        bool, Option("--worklist", help="End with a worklist of phantoms, open in the browser.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Ingest, train, index, evaluate, serve and ask, in one go."""
-    output.run(
-        lambda: api.demo(
-            source,
-            output=folder,
-            preset=preset,
-            studies=studies,
-            overrides=overrides or (),
-            overwrite=overwrite,
-        ),
-        json,
+    job = partial(
+        api.demo,
+        source,
+        output=folder,
+        preset=preset,
+        studies=studies,
+        overrides=overrides or (),
+        overwrite=overwrite,
     )
+    if not worklist:
+        output.run(job, json)
+        return
+    stdout = sys.stdout
+
+    def stay_open(result: "Demo", url: str) -> None:
+        with redirect_stdout(stdout):
+            output.emit(result, json)
+        say(f"The worklist is at {url}. Ctrl-C stops the server.")
+        # With no display, a browser for the terminal would take it over.
+        if sys.platform != "linux" or any(map(os.environ.get, _HAS_BROWSER)):
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(0.5)
+
+    with redirect_stdout(sys.stderr):
+        job(worklist=True, while_serving=stay_open)

@@ -1,11 +1,13 @@
 """The whole path in one go: ingest, train, index, evaluate, serve and ask."""
 
 import io
+import os
 import shlex
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +22,7 @@ from repsnet.evaluation.results import Evaluation
 from repsnet.inference.replies import Reply
 from repsnet.orchestration.cluster import ray_session
 from repsnet.progress import say
+from repsnet.serving.auth import KEY_VARIABLE
 from repsnet.settings.load import Overrides, Preset, load_settings, parse_overrides
 from repsnet.storage import files
 from repsnet.workflows.pipeline import finished_evaluation
@@ -29,7 +32,9 @@ if TYPE_CHECKING:
     from repsnet.training.run import TrainResult
 
 PHANTOM_STUDIES = 490
+WORKLIST_STUDIES = 12
 _MOST_QUESTIONS = 4
+_UNSEEN = 1  # a seed of phantoms; the model is trained on 0
 
 
 class Demo(BaseModel):
@@ -44,6 +49,7 @@ class Demo(BaseModel):
     references: dict[str, str]  # by question
     reply: Reply
     commands: list[str]  # to serve the model and to ask it again
+    worklist: str | None = None  # its database
 
 
 def run_demo(
@@ -54,17 +60,31 @@ def run_demo(
     studies: int | None = None,
     overrides: Overrides = (),
     overwrite: bool = False,
+    worklist: bool = False,
+    while_serving: Callable[[Demo, str], None] | None = None,
 ) -> Demo:
-    """Run the demo, reusing the stages that an earlier call finished in the same folder."""
+    """Run the demo, reusing the stages that an earlier call finished in the same folder.
+
+    `while_serving` gets the result and the server's URL, and the server runs until it returns.
+    """
+    if worklist and source is not None:
+        raise RepsNetError(
+            "--worklist shows phantoms, and takes no SOURCE. For your own studies, run "
+            "`repsnet serve RUN --worklist FILE`."
+        )
+    if worklist and os.environ.get(KEY_VARIABLE):
+        raise RepsNetError(f"--worklist is for the one local user. Unset {KEY_VARIABLE}.")
     if studies is not None and (source is not None or studies < 1):
         raise RepsNetError("--studies is how many phantoms to draw: above 0, and with no SOURCE.")
     source = None if source is None else files.absolute(source)
-    name = Path(source).stem if source else "phantoms"
+    name = Path(source).stem if source else "worklist" if worklist else "phantoms"
     folder = files.absolute(output or f"repsnet-demo/{name}")
     if files.is_remote(folder):
         raise RepsNetError(f"{folder}: the demo writes to this machine. Give a local --output.")
     dataset, run = files.join(folder, "dataset"), files.join(folder, "run")
     overrides = parse_overrides(overrides) | {"data": dataset, "output": run}
+    if worklist and not preset:  # the list shows planned findings, and is sorted by them
+        overrides = {"model.findings.derive": True} | overrides
     if preset:
         load_settings(preset, overrides)  # a typing mistake should not cost an ingest
 
@@ -82,27 +102,50 @@ def run_demo(
     from repsnet.orchestration.train import train
     from repsnet.serving.client import ask
     from repsnet.serving.server import running_server
+    from repsnet.serving.worklist.config import WorklistConfig
 
     say(f"[2/4] Training and indexing `{preset}` on an embedded Ray")
     with ray_session("local"):
         trained = train(settings, overwrite=overwrite)
         evaluation = _evaluate(trained, data, files.join(folder, "evaluation"))
         say("[4/4] Serving the model and asking it about a held-out study")
-        with running_server(run, port=0) as server:
-            reply = ask(server.url, images, questions, case.study.context)
-    return Demo(
-        dataset=dataset,
-        run=run,
-        preset=preset,
-        synthetic=data.synthetic,
-        evaluation=evaluation,
-        study=case.study.id,
-        images=list(map(str, images)),
-        context=case.study.context,
-        references={example.question: example.answer for example in case.examples},
-        reply=reply,
-        commands=_commands(run, images, questions, case.study.context),
-    )
+        database = post_phantoms(files.join(folder, "worklist.db"), overwrite) if worklist else None
+        config = WorklistConfig(database=database) if database else None
+        with running_server(run, port=0, worklist=config) as server:
+            demo = Demo(
+                dataset=dataset,
+                run=run,
+                preset=preset,
+                synthetic=data.synthetic,
+                evaluation=evaluation,
+                study=case.study.id,
+                images=list(map(str, images)),
+                context=case.study.context,
+                references={example.question: example.answer for example in case.examples},
+                reply=ask(server.url, images, questions, case.study.context),
+                commands=_commands(run, database, images, questions, case.study.context),
+                worklist=database,
+            )
+            if while_serving:
+                while_serving(demo, server.url)
+    return demo
+
+
+def post_phantoms(database: str, afresh: bool) -> str:
+    """Put new phantoms on a worklist, as DICOM. A list that has studies keeps its reader's work."""
+    from repsnet.clinical.schemas import Query, User
+    from repsnet.clinical.worklist import Worklist
+    from repsnet.data.dicom_phantoms import write_dicom_phantoms
+
+    for suffix in ("", "-wal", "-shm") if afresh else ():
+        files.remove(database + suffix)
+    with closing(Worklist(database)) as store, tempfile.TemporaryDirectory() as drawn:
+        listed = {it.tags.get("AccessionNumber") for it in store.page(Query(show="all")).items}
+        for study in write_dicom_phantoms(Path(drawn), WORKLIST_STUDIES, _UNSEEN):
+            if study.accession not in listed:
+                images = [(path.read_bytes(), path.name) for path in study.files]
+                store.intake.post(images, User(id="demo", name="The demo"))
+    return database
 
 
 def choose_preset(data: Dataset) -> str:
@@ -163,7 +206,11 @@ def _save_images(data: Dataset, case: Case, folder: Path) -> list[Path]:
 
 
 def _commands(
-    run: str, images: Sequence[Path], questions: Sequence[str], context: str | None
+    run: str,
+    database: str | None,
+    images: Sequence[Path],
+    questions: Sequence[str],
+    context: str | None,
 ) -> list[str]:
     curl = ["curl", "http://127.0.0.1:8000/v1/answer"]
     for image in images:
@@ -176,7 +223,8 @@ def _commands(
     script = Path(sysconfig.get_path("scripts"), "repsnet")
     # After `make demo` the environment is not active, so the bare name would not be found.
     program = "repsnet" if shutil.which("repsnet") or not script.exists() else _nearby(script)
-    return [shlex.join([program, "serve", _nearby(Path(run))]), shlex.join(curl)]
+    listed = ["--worklist", _nearby(Path(database))] if database else []
+    return [shlex.join([program, "serve", _nearby(Path(run)), *listed]), shlex.join(curl)]
 
 
 def _nearby(path: Path) -> str:

@@ -1,11 +1,15 @@
 import csv
+import time
 
+import httpx
 import pytest
 from PIL import Image
 
 import repsnet
+from repsnet.clinical.schemas import Query
+from repsnet.clinical.worklist import Worklist
 from repsnet.data.dataset import Dataset
-from repsnet.workflows.demo import choose_case, choose_preset
+from repsnet.workflows.demo import WORKLIST_STUDIES, choose_case, choose_preset, post_phantoms
 
 TEXT = "The lungs are clear and the heart is of normal size, in study number"
 
@@ -60,3 +64,35 @@ def test_a_mistyped_preset_is_caught_before_any_work(tmp_path):
     with pytest.raises(repsnet.RepsNetError, match='Did you mean "debug"'):
         repsnet.demo(output=tmp_path, preset="debgu")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_second_demo_leaves_the_worklist_as_it_is(tmp_path):
+    def events():
+        store = Worklist(post_phantoms(str(tmp_path / "worklist.db"), afresh=False))
+        assert len(store.page(Query(show="all")).items) == WORKLIST_STUDIES
+        return store.audit.page(None, None).items
+
+    assert events() == events()
+
+
+def test_the_worklist_is_of_phantoms_only(tmp_path):
+    with pytest.raises(repsnet.RepsNetError, match="takes no SOURCE"):
+        repsnet.demo(tmp_path / "table.csv", worklist=True)
+
+
+@pytest.mark.long
+def test_the_demo_can_end_with_a_drafted_worklist(tmp_path):
+    def wait_for_drafts(demo, url):
+        deadline = time.monotonic() + 300
+        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+            while len(drafted) < WORKLIST_STUDIES and time.monotonic() < deadline:
+                time.sleep(0.5)
+                listed = client.post("/v1/worklist", json={"query": {"show": "drafted"}})
+                drafted[:] = listed.json()["page"]["items"]
+
+    drafted = []
+    options = {"preset": "debug", "studies": 42, "worklist": True}
+    demo = repsnet.demo(output=tmp_path, while_serving=wait_for_drafts, **options)
+    assert len(drafted) == WORKLIST_STUDIES
+    assert demo.commands[0].endswith(f"--worklist {demo.worklist}")

@@ -12,6 +12,7 @@ from repsnet.inference.metadata import index_uri, open_model
 from repsnet.inference.registry import Registry
 from repsnet.retrieval.io import StoredIndex
 from repsnet.storage import files
+from repsnet.workflows import pipeline
 from repsnet.workflows import promote as job
 
 from .conftest import PLANNED, SPLITS, trained, write_bands
@@ -219,3 +220,31 @@ def test_a_scheduled_pipeline_trains_only_when_something_is_new(bands, tmp_path,
     assert not refused.promotion.promoted
     assert in_service(to) == second.evaluation.model
     assert json.loads(Path(refused.run).with_name("promotion.json").read_bytes())["reasons"]
+
+
+def test_a_retry_finishes_its_round_before_it_takes_in_more(bands, tmp_path, monkeypatch):
+    def one_more_report(_worklist, _pacs, dataset, _options):
+        taken.append(200 + len(taken))
+        table = write_bands(tmp_path / str(taken[-1]), {"train": taken[-1:]})
+        repsnet.ingest(table, dataset, append=True)
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    def run():
+        return repsnet.pipeline("debug", data, tmp_path / "out", PLANNED, worklist="db", local=True)
+
+    taken, data = [], shutil.copytree(bands, tmp_path / "dataset")
+    monkeypatch.setattr(pipeline, "_add_signed_reports", one_more_report)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pipeline, "_evaluate", die)
+        run()
+    assert (run().skipped, len(taken)) == (["ingest", "train"], 1)
+    assert (run().skipped, len(taken)) == ([], 2)
+
+
+@pytest.mark.long
+def test_on_a_cluster_the_models_answer_on_ray(ray_cluster, good, half_blind, bands, bucket):
+    result = repsnet.promote(good.run, half_blind.run, bands, to=bucket)
+    assert (result.promoted, result.scores[0].candidate) == (True, 1)
+    assert not repsnet.promote(half_blind.run, bucket, bands).promoted
