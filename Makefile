@@ -8,6 +8,7 @@ INPUTS := pyproject.toml constraints.txt scripts/install.py
 help:
 	@echo "make install             install repsnet into .venv (GPU=0 or GPU=1 overrules detection)"
 	@echo "make demo [SOURCE=PATH]  ingest, train, index, evaluate, serve and ask (ARGS= adds flags)"
+	@echo "make demo ARGS=--worklist  end with a worklist of phantoms in the browser"
 	@echo "make test                run the tests, except those that take minutes"
 	@echo "make test-quick          run the tests that need no Ray, download or real data"
 	@echo "make test-long           run the tests that take minutes, such as the faults on a cluster"

@@ -40,6 +40,7 @@ spec:
               readOnlyRootFilesystem: true
             envFrom:
               - &store {secretRef: {name: repsnet-s3}}
+              - &hospital {secretRef: {name: repsnet-hospital, optional: true}}
               - secretRef: {name: repsnet-study, optional: true}
             env: &drain  # after SIGTERM, training saves a checkpoint within this time
               - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "100"}
@@ -77,7 +78,7 @@ spec:
             - name: ray
               image: repsnet
               securityContext: *read-only
-              envFrom: [*store]
+              envFrom: [*store, *hospital]
               env: *drain
               resources:
                 requests: {cpu: WORKER_CPUS, memory: WORKER_MEMORY, ephemeral-storage: WORKER_DISK}

@@ -93,6 +93,7 @@ spec:
                 ports: [*serve]
                 envFrom:
                   - secretRef: {name: repsnet-s3}
+                  - secretRef: {name: repsnet-hospital, optional: true}
                 env:
                   # After SIGTERM: 300 s to start replicas elsewhere, then the 600 s that a replica
                   # has for its last requests. With less, Serve stops it before it is replaced.
@@ -100,6 +101,9 @@ spec:
                   - name: REPSNET_API_KEY
                     valueFrom:
                       secretKeyRef: {name: repsnet-api, key: key}
+                  - name: REPSNET_OIDC_SECRET
+                    valueFrom:
+                      secretKeyRef: {name: repsnet-api, key: oidc-secret, optional: true}
                 resources:
                   requests: {cpu: SERVING_CPUS, memory: SERVING_MEMORY, ephemeral-storage: 20Gi}
                   limits: {cpu: SERVING_CPUS, memory: SERVING_MEMORY}

@@ -171,6 +171,13 @@ def test_every_pod_is_valid_and_meets_the_restricted_standard(manifests, kubectl
     assert "PodSecurity" in create([{"spec": specs[0] | {"securityContext": {}}}]).stderr
 
 
+@pytest.mark.slow
+def test_an_api_server_accepts_the_scheduled_job_and_its_pod(kubectl):
+    job = yaml.safe_load((CHECKOUT / "k8s" / "retrain" / "cron-job.yaml").read_text())
+    done = kubectl("apply -n repsnet --dry-run=server --warnings-as-errors -f -", [job])
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_every_cluster_has_a_token_our_ray_and_room_for_its_object_store(manifests, overlay):
     clusters = list(ray_clusters(manifests[overlay]))

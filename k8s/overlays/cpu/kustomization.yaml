@@ -4,6 +4,7 @@ kind: Kustomization
 namespace: repsnet
 resources:
   - ../../base
+# components: [../../retrain]
 images:
   - {name: repsnet, newName: registry.example.org/repsnet, newTag: cpu}
 configMapGenerator:
@@ -18,5 +19,6 @@ configMapGenerator:
       - WORKER_DISK=100Gi
       - SERVING_CPUS=2
       - SERVING_MEMORY=12Gi
+      - RETRAIN=  # more for the scheduled pipeline, such as --worklist URL --pacs URL
 transformers:
   - ../../job-clusters

@@ -4,6 +4,7 @@ kind: Kustomization
 namespace: repsnet
 resources:
   - ../../base
+# components: [../../retrain]
 images:
   - {name: repsnet, newName: registry.example.org/repsnet, newTag: gpu}
 configMapGenerator:
@@ -19,6 +20,7 @@ configMapGenerator:
       - WORKER_GPUS=1  # several in one pod talk faster: raise the CPUs and memory with it
       - SERVING_CPUS=2
       - SERVING_MEMORY=12Gi
+      - RETRAIN=train.gpu=true  # more for the scheduled pipeline, such as --worklist URL --pacs URL
 transformers:
   - ../../job-clusters
 patches:

@@ -45,6 +45,7 @@ class Pod:
             self._container[key] = [
                 re.sub(r"\$\((\w+)\)", lambda m: values[m[1]], w) for w in words
             ]
+        self._container.pop("ports", None)  # they only name what listens; podman would publish them
         self._folder.mkdir()
         for volume in spec["volumes"]:
             self._make_empty_dir(volume)

@@ -2,7 +2,7 @@
 
 import copy
 
-HEAD = "ray-head-svc.repsnet.svc.cluster.local"
+HEAD = "repsnet-head-svc"
 SHELL = ["/bin/bash", "-c", "--"]
 
 

@@ -85,8 +85,9 @@ def test_the_head_starts_with_its_token_and_brings_up_a_worker_over_ssh(launcher
         return podman.attempt("exec", machine, "podman", "exec", "repsnet", *words)
 
     def has_joined():
-        listed = inside("head", "python", "-c", NODES).stdout.splitlines()[-1]
-        return json.loads(listed) == [ADDRESSES["head"], ADDRESSES["worker-1"]]
+        listed = inside("head", "python", "-c", NODES)
+        assert listed.returncode == 0, listed.stdout
+        return json.dumps([ADDRESSES["head"], ADDRESSES["worker-1"]]) in listed.stdout
 
     wait_for(has_joined, pause=15)
     token = launcher("cat", "/home/repsnet/.ray/auth_token")

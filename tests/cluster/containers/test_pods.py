@@ -28,6 +28,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.long]
 BUCKET, STUDY = "hospital", "phantom-0-00002"  # of the test split
 VALUES = {
     "newName: registry.example.org/": "newName: localhost/",
+    "# components:": "components:",
     "BUCKET=repsnet": f"BUCKET={BUCKET}",
     "HEAD_MEMORY=8Gi": "HEAD_MEMORY=6Gi",
     "WORKER_CPUS=8": "WORKER_CPUS=1",
@@ -49,6 +50,7 @@ class Site:
 
     def __init__(self, podman, network, objects):
         self.podman, self.network, self.objects = podman, network, objects
+        self.token = {"Authorization": f"Bearer {network.state.token}"}
 
     def pod(self, stack, host, name, spec):
         pod = Pod(self.podman, self.network, host, name, spec, self.objects["ConfigMap", "repsnet"])
@@ -65,9 +67,10 @@ class Site:
             yield stack, head, workers
 
     def ray(self, method, path, **options):
-        token = {"Authorization": f"Bearer {self.network.state.token}"}
         url = self.network.url("head", 8265) + path
-        reply = httpx.request(method, url, headers=token, trust_env=False, timeout=300, **options)
+        reply = httpx.request(
+            method, url, headers=self.token, trust_env=False, timeout=300, **options
+        )
         assert reply.is_success, reply.text
         return reply.json() if reply.content else None
 
@@ -124,7 +127,7 @@ def site(podman, network, phantoms, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def jobs(site):
-    """The pipeline, one of whose workers is stopped in its second epoch, and then the sweep."""
+    """The pipeline, one of whose workers is stopped in its second epoch, the sweep, and the schedule."""
     spec, seen = site.objects["RayJob", "pipeline"]["spec"]["rayClusterSpec"], {}
     with site.cluster(spec) as (stack, head, (staying, leaving)):
         wait_for(lambda: staying.is_ready() and leaving.is_ready(), pause=2)
@@ -145,8 +148,10 @@ def jobs(site):
         site.pod(stack, leaving.host, "replacement", kuberay.worker_pod(spec))
         seen["pipeline"] = site.outcome(submitter)
         seen["sweep"] = site.outcome(site.submit(stack, "sweep"))
+        scheduled = site.objects["CronJob", "retrain"]["spec"]["jobTemplate"]["spec"]["template"]
+        submitter = site.pod(stack, "s3", "retrain", scheduled["spec"])
+        seen["retrain"] = site.podman("wait", submitter.id), submitter.log
         assert not head.failed_probe and not staying.failed_probe
-    print(seen)
     return seen
 
 
@@ -191,6 +196,13 @@ def test_a_stopped_worker_saves_within_its_epoch_and_costs_no_retry(jobs):
     assert int(epoch) > 1 and int(step) > 1
     assert "(try " not in jobs["pipeline"]
     assert jobs["exit status"] != KILLED
+
+
+def test_the_scheduled_job_trains_and_judges_a_candidate(site, jobs):
+    status, log = jobs["retrain"]
+    assert status == "0", log
+    promoted = json.loads(site.read("chest/rounds/0001/", "promotion.json"))["promoted"]
+    assert promoted == bool(site.keys("chest/production/registry.json"))
 
 
 def test_the_dashboard_shows_the_sweep(site, jobs):
@@ -256,6 +268,7 @@ def test_the_service_loses_no_request_when_a_pod_is_stopped_under_load(site, job
         print(f"the pod went after {seconds:.0f} s:", Counter(outcomes))
         assert [one.result() for one in clients] and status != KILLED
         assert set(outcomes) == {(pod.name, "right") for pod in (head, staying, leaving)}
-        metrics = httpx.get(site.network.url(staying.host, 8080), trust_env=False, timeout=60)
+        url = site.network.url(staying.host, 8080) + "/metrics"
+        metrics = httpx.get(url, headers=site.token, trust_env=False, timeout=60)
         assert "ray_repsnet_" in metrics.text
         assert not head.failed_probe and not staying.failed_probe
