@@ -207,6 +207,17 @@ class Pacs:
                 f"the PACS at {self.url} did not store an instance (DICOM status "
                 f"{failed[0].get('FailureReason') or 0:04X}). Its log has the reason."
             )
+        # A proxy's page is a success too, and the library reads it as an empty answer.
+        named = {
+            it.get("ReferencedSOPInstanceUID") for it in answer.get("ReferencedSOPSequence", ())
+        }
+        for dataset in datasets:
+            uid, study = dataset.SOPInstanceUID, dataset.StudyInstanceUID
+            if uid not in named and uid not in (it.uid for it in self.instances(study)):
+                raise PacsRefusedError(
+                    f"the PACS at {self.url} answered, but does not list the instance that it was "
+                    "sent. Check its log, and any proxy before it."
+                )
 
     def _all(self, filters: dict[str, str]) -> Iterator[_Record]:
         """Also the studies that have no date."""

@@ -1,7 +1,11 @@
 import io
+import json
 import socket
 import subprocess
+from contextlib import nullcontext
 from datetime import date, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import psutil
 import pytest
@@ -91,6 +95,36 @@ def test_credentials_come_from_the_environment(new_orthanc, monkeypatch):
     assert not list(Pacs(f"{orthanc.url}/").search())
     with pytest.raises(PacsRefusedError, match="address is DICOMweb's"):
         list(Pacs(orthanc.root).search())
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_an_answer_that_names_no_instance_is_no_proof_of_storage(tmp_path, listed):
+    (study,) = phantoms(tmp_path, 1)
+    record = {"00080018": {"vr": "UI", "Value": [dcmread(study.files[0]).SOPInstanceUID]}}
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.answer("text/html", "<p>Down for maintenance</p>")
+
+        def do_GET(self):
+            found = [record] * (listed and "offset=1" not in self.path)
+            self.answer("application/dicom+json", json.dumps(found))
+
+        def answer(self, kind, text):
+            self.send_response(200)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    refusal = pytest.raises(PacsRefusedError, match="does not list the instance")
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            with nullcontext() if listed else refusal:
+                Pacs(f"http://127.0.0.1:{server.server_port}").store(study.files[0].read_bytes())
+        finally:
+            server.shutdown()
 
 
 def test_a_silent_pacs_counts_as_down():
