@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,6 +35,7 @@ _CONNECT_SECONDS = 5.0
 _PAGE = 500
 _LOWEST_CAP = 50  # archives cap a search's results without saying so, though hardly below this
 _EARLIEST, _LATEST = date(1900, 1, 1), date(2200, 1, 1)
+_LAST_SECOND, _SHORTEST_SPAN = 86_399, 300  # of a day, in seconds
 _TRY_LATER = (408, 429, 500, 502, 503, 504)
 _EXAMPLE = "http://127.0.0.1:8042/dicom-web"
 _STUDY_FIELDS = {
@@ -222,7 +224,7 @@ class Pacs:
     def _all(self, filters: dict[str, str]) -> Iterator[_Record]:
         """Also the studies that have no date."""
         count = 0
-        for record in self._paged(lambda offset: self._studies(filters, offset)):
+        for record in self._paged(partial(self._studies, filters)):
             count += 1
             yield record
         if count >= _LOWEST_CAP:
@@ -236,11 +238,26 @@ class Pacs:
         dated = filters | {"StudyDate": f"{since:%Y%m%d}-{until:%Y%m%d}"}
         first = self._studies(dated, 0, _LOWEST_CAP)
         if len(first) < _LOWEST_CAP or since >= until:
-            yield from self._paged(lambda offset: self._studies(dated, offset) if offset else first)
+            found = [*self._paged(lambda offset: self._studies(dated, offset) if offset else first)]
+            yield from found
+            if len(found) >= _LOWEST_CAP:
+                yield from self._timed(dated, len(found), 0, _LAST_SECOND)
         else:
             middle = since + (until - since) // 2
             yield from self._dated(filters, since, middle)
             yield from self._dated(filters, middle + timedelta(days=1), until)
+
+    def _timed(self, day: dict[str, str], cap: int, start: int, end: int) -> Iterator[_Record]:
+        """Halves a day until each part has fewer results than the whole, which may be capped."""
+        middle = (start + end) // 2
+        spans = (start, middle), (middle, end)  # they overlap, for times have fractions
+        searches = (day | {"StudyTime": "-".join(map(_clock, span))} for span in spans)
+        halves = [[*self._paged(partial(self._studies, filters))] for filters in searches]
+        for span, found in zip(spans, halves, strict=True):
+            yield from found
+            # Equal halves come from a PACS that ignores the time.
+            if len(found) >= cap and halves[0] != halves[1] and end - start > _SHORTEST_SPAN:
+                yield from self._timed(day, cap, *span)
 
     def _studies(
         self, filters: dict[str, str], offset: int, limit: int = _PAGE
@@ -312,6 +329,10 @@ def _of_status(pacs: str, action: str, status: int) -> PacsError:
     else:
         remedy = "Its log has the reason."
     return PacsRefusedError(f"{pacs} refused to {action} (HTTP {status}). {remedy}", status)
+
+
+def _clock(second: int) -> str:
+    return f"{second // 3600:02d}{second // 60 % 60:02d}{second % 60:02d}"
 
 
 def _values(record: _Record, keyword: str) -> list[str]:

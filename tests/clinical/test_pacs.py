@@ -48,6 +48,9 @@ def test_a_search_finds_every_study_though_the_pacs_caps_its_results(new_orthanc
     assert (found.date, found.modalities, found.instances) == ("20240330", ("CR",), 1)
     assert found.description == "Chest, synthetic phantom"
     assert pacs.study("1.2.3") is None
+    busy = phantoms(tmp_path / "busy", 40, seed=1, apart=timedelta(minutes=1))
+    orthanc.send(*(study.files[0] for study in busy))
+    assert len(list(pacs.search(since=LAST.date()))) == 56 + 40  # its afternoon passes the cap
 
 
 @slow
