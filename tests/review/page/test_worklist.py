@@ -216,9 +216,9 @@ def test_a_late_image_must_be_seen_before_signing(department, visit):
     department.post(image=2)
     page.keyboard.press("Alt+s")
     page.locator("#sign-stay").click()
-    expect(page.locator("#conflict")).to_contain_text("images have changed")
+    expect(page.locator("#conflict")).to_contain_text("changed since you opened it")
     press(page, "Open it again")
-    expect(page.locator("#notes")).to_contain_text("New images came")
+    expect(page.locator("#notes")).to_contain_text("changed since this report was begun")
     expect(page.locator(".thumb")).to_have_count(2)
     page.keyboard.press("Alt+s")
     page.locator("#sign-stay").click()
@@ -271,6 +271,21 @@ def test_an_administrator_sees_the_outbox_and_the_trail_and_removes_a_patient(de
     expect(page.locator("#erased")).to_contain_text("Removed 1 study and 1 signed report.")
     expect(page.locator("#outbox-none")).to_be_visible()
     assert not department.signed()
+
+
+@pytest.mark.long
+def test_a_rewrite_that_succeeds_late_does_not_change_what_is_signed(department, visit):
+    department.post()
+    page = visit("ana", "review?study=1")
+    press(page, "Confirm all: Findings")
+    page.route("**/rewrite", lambda route: route.abort())
+    press(page, "Absent: Cardiomegaly")
+    page.keyboard.press("Alt+s")
+    expect(page.locator("#sign-warnings")).to_contain_text("has not followed your answers")
+    previewed = page.locator("#sign-report .prose").text_content()
+    page.unroute("**/rewrite")
+    page.locator("#sign-stay").click()
+    expect(page.locator("#signed .prose")).to_have_text(previewed)
 
 
 def test_a_form_of_another_site_cannot_sign_for_the_local_user(new_department, page, draft):

@@ -86,8 +86,11 @@ function describe({ entry, images, signed, draft }) {
   $("report-title").textContent = signed ? "Signed report" : draft ? "Draft report" : "Report";
   $("state").textContent = signed ? "Final" : state === "dismissed" ? "Dismissed" : "Preliminary";
   $("state").classList.toggle("final", Boolean(signed));
+  const since = `since this report was ${signed ? "signed" : "begun"}`;
+  const signedFor = signed && words.patient(signed.tags);
   const notes = [
-    late && `New images came after this report was ${signed ? "signed" : "begun"}. Look at all of them.`,
+    late && `Its images or its patient's details have changed ${since}. Check all of them.`,
+    signed && signedFor !== words.patient(tags) && `This report was signed for ${signedFor}.`,
     !signed && state === "arriving" && (note || "This study is still arriving."),
     !signed && state !== "arriving" && note && `There is no draft. ${note}`,
     state === "editing" && editor !== user.name && `${editor} has begun this report.`,
@@ -127,7 +130,7 @@ function forget() {
 }
 
 function ask(title, note, yes) {
-  [$("ask-title").textContent, $("ask-note").textContent, $("ask-yes").textContent] = [title, note, yes];
+  for (const [part, text] of Object.entries({ title, note, yes })) $(`ask-${part}`).textContent = text;
   return confirmed($("ask-dialog"));
 }
 
@@ -148,18 +151,18 @@ async function next() {
   if (await mayLeave()) await moveOn();
 }
 
-async function mustBeSaved() {
-  if (!(await study.settled())) throw new Refusal("Your changes must be saved first, and are not.");
+async function mustBeSaved(saved = study.settled()) {
+  if (!(await saved)) throw new Refusal("Your changes must be saved first, and are not.");
 }
 
 async function sign() {
   if ($("sign").hidden) return;
   await mustBeSaved();
-  const then = await askToSign(study, user.name);
+  const { then, report } = await askToSign(study, user.name);
   if (!then) return;
   hold("Signing…");
-  await mustBeSaved();
-  await post(`${study.path}/sign`, { ...study.quoted, report: study });
+  await mustBeSaved(study.saver.flush());
+  await post(`${study.path}/sign`, { ...study.quoted, report });
   await closed(then === "next" && !loose(), "The report is signed.");
 }
 
@@ -168,7 +171,7 @@ async function closed(onward, news) {
   announce(news);
   const step = onward ? moveOn : () => open(study.opened.entry.id);
   $("sign").hidden = true;
-  await step().catch((error) => showProblem(new Error(`${news} ${error.message}`), () => attempt(step)));
+  await step().catch(({ message }) => showProblem(new Error(`${news} ${message}`), () => attempt(step)));
 }
 
 async function amend() {
@@ -182,7 +185,7 @@ async function amend() {
 
 async function dismiss() {
   const question = study.opened.signed
-    ? ["Need the new images no addendum?", "The study leaves the list of those to be read.", "Close it"]
+    ? ["Close it without an addendum?", "The study leaves the list of those to be read.", "Close it"]
     : ["Dismiss this study?", "It gets no report here. You can still find it, and sign it.", "Dismiss"];
   if (!(await ask(...question))) return;
   hold("Saving…");

@@ -37,6 +37,8 @@ export function patientDetails({ PatientID, PatientSex, PatientBirthDate }) {
   return joined(PatientID && `ID ${PatientID}`, PatientSex, born);
 }
 
+export const patient = (tags) => joined(patientName(tags), patientDetails(tags));
+
 export const studyName = ({ tags, modalities }) =>
   joined(modalities.join("/"), tags.StudyDescription) || "Images";
 

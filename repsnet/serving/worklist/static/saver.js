@@ -15,7 +15,7 @@ export class Saver {
   #tries = null;
   #wake = () => {};
 
-  // `study` has `path`, `quoted`, `version`, `signal`, `toJSON()` and `showSaved()`.
+  // `study` has `path`, `quoted`, `version`, `signal`, `snapshot()` and `showSaved()`.
   constructor(study) {
     this.study = study;
   }
@@ -59,7 +59,7 @@ export class Saver {
   async #save() {
     const { study } = this;
     if (!this.#unconfirmed) {
-      this.#unconfirmed = { ...study.quoted, report: JSON.parse(JSON.stringify(study)) };
+      this.#unconfirmed = { ...study.quoted, report: study.snapshot() };
       this.#stale = false;
     }
     try {

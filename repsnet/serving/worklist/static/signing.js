@@ -2,11 +2,12 @@
 
 import { post } from "./account.js";
 import { $, button, confirmed, el, hint } from "./dom.js";
-import { documentName, heading, joined, patientDetails, patientName, when } from "./entries.js";
+import { documentName, heading, patient, when } from "./entries.js";
 
 const CONTRADICTION = "The text contradicts";
 
 let turns = 0; // only the latest preview is shown
+let previewed = null;
 
 const prose = (text) => el("p", { className: "prose" }, text);
 const line = (title, text) => el("p", {}, el("span", { className: "hint" }, `${title} `), text);
@@ -19,16 +20,16 @@ $("sign-stay").onclick = $("sign-next").onclick = (event) => {
   if (event.detail > 1) event.preventDefault();
 };
 
-// Resolves to "stay" or "next" if the reader signs.
+// Resolves to `then`, "stay" or "next" if the reader signs, and the very `report` that was shown.
 export async function askToSign(study, signer) {
   const { tags } = study.opened.entry;
-  $("sign-patient").textContent = joined(patientName(tags), patientDetails(tags));
+  $("sign-patient").textContent = patient(tags);
   $("sign-note").textContent = `You sign as ${signer}. A signed report is sent on, and never changes.`;
   const closed = confirmed($("sign-dialog"));
   for (const id of ["sign-report", "sign-warnings"]) $(id).replaceChildren();
   showPending(study);
   await closed;
-  return $("sign-dialog").returnValue;
+  return { then: $("sign-dialog").returnValue, report: previewed };
 }
 
 async function showPending(study) {
@@ -40,19 +41,24 @@ async function showPending(study) {
         ariaLabel: `${label}: ${wording}`,
       });
     const confirm = choice("Confirm", () => section.confirm([wording]));
-    return el("li", {}, el("span", {}, wording), confirm, choice("Remove", () => section.remove(sentence)));
+    const remove = choice("Remove", () => section.remove(sentence));
+    return el("li", {}, el("span", {}, wording), confirm, remove);
   };
   const rows = study.sections.flatMap((it) => it.pending?.map((one) => row(it, one)) ?? []);
   $("pending").replaceChildren(...rows);
   $("sign-pending").hidden = !rows.length;
   $("sign-stay").disabled = $("sign-next").disabled = true;
   ($("pending").querySelector("button") ?? $("sign-report")).focus();
-  const [turn, parts] = [++turns, await preview(study)];
+  const turn = ++turns;
+  const { shown, report } = await preview(study);
   if (turn !== turns) return;
-  $("sign-report").replaceChildren(...parts.shown);
-  const lines = [...$("warnings").children].filter((it) => it.textContent.startsWith(CONTRADICTION));
-  $("sign-warnings").replaceChildren(...lines.map((it) => it.cloneNode(true)));
-  if (rows.length || !parts.valid) return;
+  previewed = report;
+  $("sign-report").replaceChildren(...shown);
+  const warnings = [...$("warnings").children].map((it) => it.textContent);
+  const lines = warnings.filter((text) => text.startsWith(CONTRADICTION));
+  if (!$("unrevised").hidden) lines.unshift($("unrevised-text").textContent);
+  $("sign-warnings").replaceChildren(...lines.map((text) => el("li", {}, text)));
+  if (rows.length || !report) return;
   $("sign-stay").disabled = $("sign-next").disabled = false;
   if (document.activeElement === $("sign-report")) $("sign-next").focus();
 }
@@ -61,9 +67,10 @@ async function showPending(study) {
 async function preview(study) {
   try {
     await study.reviser.settled();
-    return { shown: content(await post(`${study.path}/preview`, { report: study })), valid: true };
+    const report = study.snapshot();
+    return { shown: content(await post(`${study.path}/preview`, { report })), report };
   } catch (error) {
-    return { shown: [el("p", { className: "failed", role: "alert" }, error.message)], valid: false };
+    return { shown: [el("p", { className: "failed", role: "alert" }, error.message)] };
   }
 }
 

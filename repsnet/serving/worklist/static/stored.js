@@ -85,6 +85,10 @@ export class StoredStudy extends Study {
     return this.saver.flush();
   }
 
+  snapshot() {
+    return JSON.parse(JSON.stringify(this));
+  }
+
   // What the reader wrote and chose, as plain text.
   get written() {
     const said = (it) => `${heading(it.title)} ${it.answer.finding ? it.status : it.correction}`;

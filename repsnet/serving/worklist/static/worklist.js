@@ -51,7 +51,8 @@ function show({ page, findings, status }) {
   update($("notes"), notes(status));
   const narrowed = query.search || query.modality || query.show !== "open" || places.length > 1;
   $("none").hidden = page.items.length > 0;
-  $("none").textContent = narrowed ? "No study matches." : `No study is waiting to be read.${status.polled ? HISTORY : ""}`;
+  const idle = `No study is waiting to be read.${status.polled ? HISTORY : ""}`;
+  $("none").textContent = narrowed ? "No study matches." : idle;
   $("place").textContent = page.next || places.length > 1 ? `Page ${places.length}` : "";
   $("earlier").disabled = places.length === 1;
   $("later").disabled = !page.next;
@@ -100,7 +101,7 @@ function state({ state, editor, late, unsent }) {
   const alert = (text) => el("span", { className: "badge alert" }, text);
   return [
     el("span", { className: `state ${state}` }, words.STATES[state]),
-    late && alert("New images"),
+    late && alert("Study changed"),
     unsent > 0 && alert("Unsent"),
     editor && hint(editor),
   ];
