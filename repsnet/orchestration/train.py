@@ -160,7 +160,8 @@ def _until_done(settings: Settings, asked: WorkerSpec, listener: _Listener) -> N
             failures += 1
             if failures > retries:
                 raise heard.errors[0] if heard.errors else _given_up(failure, retries)
-            what = "the store is unavailable" if heard.errors else "a worker was lost"
+            lost = "the workers did not start" if cause else "a worker was lost"
+            what = "the store is unavailable" if heard.errors else lost
             warn(
                 f"{what}. Training goes on from its last checkpoint (try {failures} of {retries})."
             )
