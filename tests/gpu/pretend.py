@@ -96,7 +96,8 @@ class PretendGpus(TorchFunctionMode):
         device = torch.device(device)
         if device.type == "cuda":
             return self.current if device.index is None else device.index
-        return self.current if device.type == "cpu" and _in_pytorch() else HOST
+        # PyTorch passes on a tensor's real device. In a process that uses no card, it means it.
+        return self.current if device.type == "cpu" and self.used and _in_pytorch() else HOST
 
     def _move(self, name, tensor, args, kwargs):
         card, copy = self.card_of(tensor), kwargs.pop("copy", False)

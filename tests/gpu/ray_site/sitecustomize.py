@@ -35,6 +35,7 @@ def _log(use, number):
 
 class _LoggedCards(set):
     def add(self, card):
+        super().add(card)
         _log("tensor", card)
 
 
@@ -52,8 +53,18 @@ def _pretend(_):
             _log("model", card)
 
     torch.nn.modules.module.register_module_forward_pre_hook(before_a_layer)
-    start = torch.distributed.init_process_group
-    torch.distributed.init_process_group = lambda _, *args, **kwargs: start("gloo", *args, **kwargs)
+    distributed = torch.distributed
+    start, gather = distributed.init_process_group, distributed.all_gather_object
+
+    def gather_on_the_host(*args):
+        with torch._C.DisableTorchFunction():
+            gather(*args)
+
+    distributed.init_process_group = lambda _, *args, **kwargs: start("gloo", *args, **kwargs)
+    distributed.all_gather_object = gather_on_the_host
+    # Ray Train asks too, before it makes a worker's own card the current one.
+    askers = "repsnet.", "ray.train.torch.", "ray.air."
+    torch.cuda.is_available = lambda: sys._getframe(1).f_globals["__name__"].startswith(askers)
 
 
 def _log_searches(faiss_index):
