@@ -121,7 +121,8 @@ def _try_out(worklist: WorklistConfig) -> None:
 def _may_have_several_nodes() -> bool:
     import ray
 
-    return can_grow() or sum(node["Alive"] for node in ray.nodes()) > 1
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return can_grow() or sum(node["Alive"] for node in nodes) > 1
 
 
 def _address(host: str) -> str:

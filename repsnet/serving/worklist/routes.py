@@ -114,6 +114,10 @@ def study_router(
 ) -> APIRouter:
     router = APIRouter(prefix="/v1/studies/{study}")
 
+    def delivered(version: int) -> Changed:
+        background.wake()
+        return Changed(version=version)
+
     @router.get("")
     async def open_study(request: Request, study: int) -> Opened:
         """A study's draft, the work that was saved, and its signed report."""
@@ -166,18 +170,14 @@ def study_router(
         """Sign the report as it is sent, and deliver it."""
         form = await _read(request, ReportChange)
         given = study, _reader(request, form), form.report, server.task
-        version = await threads.run(store.sign, *given, **form.quoted())
-        background.wake()
-        return Changed(version=version)
+        return delivered(await threads.run(store.sign, *given, **form.quoted()))
 
     @router.post("/amend", openapi_extra=_json(AddendumRequest), responses={409: {}})
     async def amend(request: Request, study: int) -> Changed:
         """Sign an addendum, and deliver it."""
         form = await _read(request, AddendumRequest)
         given = study, _reader(request, form), form.text
-        version = await threads.run(store.amend, *given, **form.quoted())
-        background.wake()
-        return Changed(version=version)
+        return delivered(await threads.run(store.amend, *given, **form.quoted()))
 
     @router.post("/dismiss", openapi_extra=_json(Change), responses={409: {}})
     async def dismiss(request: Request, study: int) -> Changed:
