@@ -73,7 +73,7 @@ def test_ray_train_knows_a_sharded_run_by_name_and_gets_each_epoch(
 
 @pytest.mark.long
 def test_no_collective_waits_while_the_main_worker_publishes(debug_settings, monkeypatch):
-    def impatient(*arguments):
+    def impatient(settings, threads, line):
         import time
         from datetime import timedelta
 
@@ -90,7 +90,7 @@ def test_no_collective_waits_while_the_main_worker_publishes(debug_settings, mon
             time.sleep(5 * parts.data.dist.is_main)
 
         recipe.publish = slowly
-        work(*arguments)
+        work(settings, threads, line)
 
     monkeypatch.setattr("repsnet.orchestration.train.work", impatient)
     assert train(debug_settings("train.workers=2", "train.epochs=1", "train.retries=0")).epochs == 1
