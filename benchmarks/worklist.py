@@ -2,7 +2,7 @@
 
     python benchmarks/worklist.py [--postgres URL URL]
 
-The two PostgreSQL databases must be empty. Studies are copies of one row with random
+The two PostgreSQL databases must be empty. Studies are copies of one row with scattered
 probabilities for 30 findings, all unread or all but 1,000 signed. Opening the list is what its
 page asks of the database: the first 50 rows, the findings' names, and the delivery status.
 """
@@ -13,7 +13,7 @@ import tempfile
 from contextlib import closing
 from functools import partial
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import insert, literal, select, true, update
 from timing import medians
 
 from repsnet.clinical.schemas import Draft, Images, Query, Sighting, User
@@ -21,6 +21,7 @@ from repsnet.clinical.tables import scores, studies
 from repsnet.clinical.worklist import Worklist
 
 SIZES = (1_000, 100_000)
+PRIME = 1_000_003
 FINDINGS = [f"Finding {number}" for number in range(30)]
 READER = User(id="reader", name="Reader", roles=frozenset({"reader"}))
 
@@ -36,12 +37,11 @@ def fill(worklist: Worklist, size: int) -> None:
             first = connection.execute(select(studies).where(studies.c.id == 1)).one()._asdict()
             own = [{"id": n, "uid": f"1.2.{n}", "search": f"roe jane p{n}"} for n in ids]
             connection.execute(insert(studies), [first | one | {"state": "drafted"} for one in own])
-            ranks = [
-                {"study_id": n, "finding": name, "is_open": True, "rank": -chance.random()}
-                for n in ids
-                for name in FINDINGS
-            ]
-            connection.execute(insert(scores), ranks)
+    for name in FINDINGS:
+        scattered = studies.c.id * chance.randrange(PRIME) % PRIME / -float(PRIME)
+        ranks = select(studies.c.id, literal(name), true(), scattered)
+        with worklist.database.writing() as connection:
+            connection.execute(insert(scores).from_select(list(scores.c), ranks))
 
 
 def close_all_but(worklist: Worklist, size: int, left: int) -> None:

@@ -38,8 +38,10 @@ def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user:
         )
     key = patient_key(one_line(patient_id))
     with database.writing() as connection:
-        own = select(studies).where(studies.c.patient_key == key).with_for_update()
-        rows = connection.execute(own).all()
+        hers = audit.c.patient == database.digest(key)
+        signed = select(audit.c.study_id).where(hers, audit.c.action == "signed")
+        own = select(studies).where((studies.c.patient_key == key) | studies.c.id.in_(signed))
+        rows = connection.execute(own.with_for_update()).all()
         ids = [row.id for row in rows]
         waiting = select(outbox.c.id).where(outbox.c.study_id.in_(ids), outbox.c.sent.is_(None))
         erased = Erased(
@@ -49,11 +51,11 @@ def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user:
         )
         for row in rows:
             trail.record(connection, user, "removed", row)
-        _erase(database, connection, rows)
+        _erase(database, connection, [row for row in rows if row.patient_key == key])
+        # A study that was signed as hers and is now another's is listed afresh, with no report.
+        connection.execute(delete(studies).where(studies.c.id.in_(ids)))
         # The hash stays, so that a removal that was cut short can be run again.
-        lines = update(audit).where(
-            (audit.c.patient == database.digest(key)) | audit.c.study_id.in_(ids)
-        )
+        lines = update(audit).where(hers | audit.c.study_id.in_(ids))
         connection.execute(lines.values(study_uid=None))
     database.scrub()
     return erased

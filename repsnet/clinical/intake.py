@@ -24,6 +24,7 @@ from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_di
 from repsnet.inference.replies import UNFAMILIAR
 
 _UID = "StudyInstanceUID"
+_IDENTITY = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
 _UNREAD = ("arriving", "drafted", "undrafted")
 
 
@@ -53,13 +54,22 @@ class Intake:
             with self._database.writing() as connection:
                 study = self._found_or_made(connection, uid, "pacs", columns)
                 erased = passed_over.c.digest == digests[uid], passed_over.c.erased
-                if study.source == "posted":  # its own files count
-                    change(connection, study, marker=marker)
-                elif connection.scalar(select(passed_over.c.erased).where(*erased)):  # just now
+                is_erased = connection.scalar(select(passed_over.c.erased).where(*erased))
+                if study.source == "pacs" and is_erased and not study.marker:  # a moment ago
                     connection.execute(delete(studies).where(studies.c.id == study.id))
+                elif study.source == "posted" and set(one.modalities) <= {"SR"}:  # only our report
+                    change(connection, study, marker=marker)
                 elif study.marker != marker:
-                    columns = identity_columns(study.tags | one.tags, one.modalities)
-                    self._schedule(connection, study, quiet, **columns, marker=marker)
+                    self._follow(connection, study, one, quiet)
+
+    def _follow(self, connection: Connection, study: Row[Any], one: Sighting, quiet: float) -> None:
+        """Take the PACS's word, also for a study that was posted."""
+        tags = study.tags
+        if not same_patient(tags.get("PatientID"), one.tags.get("PatientID")):
+            connection.execute(delete(files).where(files.c.study_id == study.id))
+            tags = {}
+        columns = identity_columns(tags | one.tags, one.modalities)
+        self._schedule(connection, study, quiet, **columns, source="pacs", marker=one.marker)
 
     def pass_over(self, uids: Sequence[str]) -> None:
         """Note studies that the PACS had before the worklist began."""
@@ -125,10 +135,12 @@ class Intake:
             images = stored_images(connection, claim.row.id)
         return claim.row.drafted is not None and images.marker == marker
 
-    def postpone(self, claim: Claim, wait: float, note: str) -> None:
-        """Give a study back for a cause that is not its own, so the attempt does not count."""
+    def postpone(self, claim: Claim, wait: float, note: str, counts: bool = False) -> None:
+        """Give a study back. The attempt `counts` only if the cause may be the study's own."""
         values = {"note": note} if claim.row.state == "arriving" else {}
-        claims.release(self._database, claim, wait, attempts=claim.row.attempts - 1, **values)
+        claims.release(
+            self._database, claim, wait, attempts=claim.row.attempts - (not counts), **values
+        )
 
     def finish(self, claim: Claim, draft: Draft | None) -> None:
         """Store a draft, or keep the old one, unless the study has changed since its claim."""
@@ -136,7 +148,9 @@ class Intake:
             done = claim.update(due=None, claim=None, attempts=0).returning(studies)
             if not (study := connection.execute(done).first()) or not draft:
                 return
-            changed = stored_images(connection, study.id).marker != draft.images.marker
+            old, new = stored_images(connection, study.id), draft.images
+            replaced = study.source == "posted" and old.digest != new.digest
+            changed = replaced or old.marker != new.marker
             for table in (drafts, pictures, scores):
                 connection.execute(delete(table).where(table.c.study_id == study.id))
             report = draft.report and without_evidence(draft.report)
@@ -191,10 +205,14 @@ class Intake:
         return connection.execute(query).one()
 
     def _schedule(
-        self, connection: Connection, study: Row[Any], wait: float, **values: object
+        self, connection: Connection, study: Row[Any], wait: float, **values: Any
     ) -> None:
         """Ending the claim discards a draft that is being made of the earlier images."""
         due = self._database.now() + timedelta(seconds=wait)
+        tags, context = values.get("tags", study.tags), values.get("context", study.context)
+        differs = any(tags.get(keyword) != study.tags.get(keyword) for keyword in _IDENTITY)
+        if study.revision and (differs or context != study.context):  # nobody signs these unseen
+            values["revision"] = study.revision + 1
         change(connection, study, **values, due=due, claim=None, attempts=0)
 
     def _keep(self, connection: Connection, study_id: int, name: str, content: bytes) -> bool:

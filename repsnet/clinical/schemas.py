@@ -78,7 +78,7 @@ class Entry(BaseModel):
     arrived: datetime
     state: State
     note: str  # why it has no draft, or what it is waiting for
-    late: bool  # images came after a reader began or signed, and no reader has seen them
+    late: bool  # its revision changed after a reader began or signed, and nobody has seen that
     editor: str | None  # who changed it last
     flags: list[Flag]  # the draft's positive findings
     unfamiliar: bool
@@ -114,7 +114,7 @@ class Opened(BaseModel):
 
     entry: Entry
     version: int  # counts saves, the signature and addenda
-    revision: int  # counts the sets of images
+    revision: int  # counts changes of its images, its patient's details and its context
     context: str
     images: Images
     draft: StudyReport | None  # of the present images

@@ -77,7 +77,7 @@ studies = Table(
     _required("state", Text),
     _required("is_open", Boolean, True),  # whether it needs a reader
     _required("note", Text, ""),
-    _required("revision", Integer, 0),  # of its images
+    _required("revision", Integer, 0),  # of its images and its patient's details
     Column("seen", Integer),  # the revision that a reader last worked on
     _required("version", Integer, 0),  # of the reader's work
     Column("editor_id", Text),

@@ -29,6 +29,7 @@ from repsnet.clinical.schemas import (
 from repsnet.clinical.sessions import Sessions
 from repsnet.clinical.tables import addenda, drafts, edits, reports, studies
 from repsnet.data.limits import MAX_TEXT
+from repsnet.data.patients import same_patient
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import check_length, one_line
 from repsnet.exports.reviewed import ReviewedReport, StudyReport, plain
@@ -231,6 +232,11 @@ class Worklist:
             study = _for_reader(connection, study_id, user)
             if not (signed := signed_report(connection, study.id)):
                 raise ConflictError("This report is not signed yet. Change the report itself.")
+            if not same_patient(signed.tags.get("PatientID"), study.tags.get("PatientID")):
+                raise ConflictError(
+                    "The PACS now has this study under another patient than its signed report, "
+                    "whom an addendum would go to. Correct it in the RIS, and dismiss it here."
+                )
             last = [addendum.text for addendum in signed.addenda[-1:]]
             if _is_repeat(study, user, version) and last == [text]:
                 return version + 1
@@ -324,7 +330,8 @@ def _check_version(study: Row[Any], version: int) -> None:
 def _check_images(study: Row[Any], revision: int) -> None:
     if study.revision != revision:
         raise ConflictError(
-            "This study's images have changed since you opened it. Open it again, and look at them."
+            "This study's images or details have changed since you opened it. Open it again, and "
+            "look at them."
         )
 
 

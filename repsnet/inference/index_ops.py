@@ -67,6 +67,7 @@ def change_index(
     remove_studies: Sequence[str] = (),
     shards: int | None = None,
     overwrite: bool = False,
+    unknown_ids: bool = False,
     embed: Embed = _embed_here,
 ) -> IndexChange:
     """Remove, then add, and publish it all as one generation; or change nothing."""
@@ -83,7 +84,7 @@ def change_index(
         after, counts = before, {}
         if before and removing:
             known = before.with_studies(entries_of(data.cases())) if data else before
-            after = known.without(remove_patients, remove_studies)
+            after = known.without(remove_patients, remove_studies, unknown=unknown_ids)
             counts["removed"] = len(before.entries) - len(after.entries)
         if data:
             splits: Sequence[Split] = SPLITS if all_splits else ["train"]

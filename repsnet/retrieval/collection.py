@@ -96,14 +96,19 @@ class Collection:
         base = self._updated(secret=earlier.secret, removed=earlier.removed, datasets=datasets)
         return replace(base, entries=[], keys=self.keys[:0]).with_entries(self.entries, self.keys)
 
-    def without(self, patients: Iterable[str], studies: Iterable[str]) -> Self:
-        """Remove patients and studies. An id removed before is accepted, so a rerun succeeds."""
+    def without(
+        self, patients: Iterable[str], studies: Iterable[str], *, unknown: bool = False
+    ) -> Self:
+        """Remove patients and studies. An id removed before is accepted, so a rerun succeeds.
+
+        With `unknown`, so is an id that it has never met, which then cannot be added either.
+        """
         asked = [f"patient:{one}" for one in patients] + [f"study:{one}" for one in studies]
         named = {form for name in asked for form in _spellings(name)}
         records: list[IndexEntry | Trace] = [*self.entries, *self.traces]
         matched = [one for one in records if not named.isdisjoint(_ids(one))]
         found = {name for one in matched for name in _ids(one)}
-        for name in asked:
+        for name in () if unknown else asked:
             hashes = map(self.metadata.hashed, _spellings(name))
             if found.isdisjoint(_spellings(name)) and self.metadata.removed.isdisjoint(hashes):
                 kind, _, written = name.partition(":")

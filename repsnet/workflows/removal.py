@@ -13,7 +13,7 @@ from repsnet.inference.index_ops import IndexChange, change_index
 from repsnet.inference.metadata import index_uri, open_model
 from repsnet.progress import say, warn
 from repsnet.retrieval.collection import Collection
-from repsnet.retrieval.io import StoredIndex, summarise_index
+from repsnet.retrieval.io import StoredIndex
 
 _COMMAND = User(id="command", name="repsnet index")
 
@@ -46,9 +46,9 @@ def remove_patients(
         if count < len(indexed):
             remedy = " If ingest had another key, pass it as --id-key." * (place == "index")
             warn(f"the {place} had no record of {len(indexed) - count} of these patients.{remedy}")
-    if ids := [name for names in indexed.values() for name in names]:
-        return change_index(model, remove_patients=ids)
-    return IndexChange.model_validate(dict(summarise_index(index)))
+    # Also those that it lacks: a dataset may have them, and the next model would then quote them.
+    ids = [name for patient in patients for name in (patient, hasher.name("patient", patient))]
+    return change_index(model, remove_patients=ids, unknown_ids=True)
 
 
 def _has(collection: Collection, patient: str) -> bool:

@@ -15,6 +15,7 @@ from repsnet.clinical.schemas import Query
 from repsnet.clinical.worklist import Worklist
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.exports.reviewed import ReviewedReport
+from repsnet.pacs import Pacs, PacsRefusedError
 from repsnet.serving.routes import build_app
 from repsnet.serving.worklist import background, drafting
 from repsnet.serving.worklist.config import WorklistConfig
@@ -159,6 +160,29 @@ def test_every_new_study_is_listed_whatever_its_date_kind_or_the_outage(
         listed(store, history, "drafted")
     private = [value for it in (first, scan, damaged) for value in (it.uid, it.patient_id)]
     assert [value for value in private if value in caplog.text] == []
+
+
+def test_a_pacs_that_refuses_takes_no_draft_away_and_holds_no_study_back(
+    serving, store, orthanc, phantom, monkeypatch
+):
+    def refuse(*_):
+        refusals.append(None)
+        raise PacsRefusedError("It refused.", 404)
+
+    refusals, posted, unsendable = [], phantom(), phantom()
+    uid = store.intake.post([(file.read_bytes(), "") for file in posted.files], ANN)
+    monkeypatch.setattr(drafting, "_WAIT", 0.01)
+    with serving(pacs=orthanc.url):
+        listed(store, posted, "drafted")
+        with monkeypatch.context() as patch:
+            patch.setattr(Pacs, "instances", refuse)
+            orthanc.send(*posted.files)
+            until(lambda: len(refusals) > 6)
+        monkeypatch.setattr(Pacs, "retrieve", refuse)
+        orthanc.send(*unsendable.files)
+        assert listed(store, unsendable, "undrafted").note == "It refused."
+        opened = store.open(uid, ANN)
+        assert opened.draft and (opened.entry.source, opened.revision) == ("pacs", 1)
 
 
 def test_a_posted_study_is_drafted_and_one_that_keeps_failing_is_listed(

@@ -69,8 +69,19 @@ def test_one_command_removes_a_patient_from_the_worklist_and_by_her_hash_from_th
             remove(remove_patients=[patient, "nobody"])
         assert len(worklist.page().items) == 3
         assert remove(remove_patients=["P2"]).removed == 0
+        later = tmp_path / "later.csv"
+        later.write_text(f"patient_id,{header}\nP2,{rows[0]}")
+        repsnet.ingest(later, tmp_path / "later", id_key=key)
+        assert repsnet.index(model, tmp_path / "later").barred == 1
         assert remove(remove_patients=[patient]).removed > 0
         assert [entry.id for entry in worklist.page().items] == [3]
+
+
+def test_a_report_signed_under_her_id_goes_though_its_study_is_now_anothers(worklist):
+    sign(worklist, arrive(worklist))
+    arrive(worklist, PatientID="OTHER")
+    assert worklist.remove_patient("P1", ANN).reports == 1
+    assert worklist.entry(arrive(worklist, PatientID="OTHER")).state == "drafted"
 
 
 def test_retention_erases_only_what_is_closed_and_delivered(worklist):

@@ -47,3 +47,8 @@ def test_posting_again_adds_only_new_images(worklist, tmp_path):
         worklist.intake.post([(other, "a.dcm")], ANN)
     ids = {worklist.intake.post([(b"png", "")], ANN, tags={"PatientID": it}) for it in "aba"}
     assert len(ids) == 2
+
+    for modality, whose in (("SR", ("posted", study.patient_id)), ("CR", ("pacs", "P9"))):
+        seen = sighting(9, len(whose[0]), modality, StudyInstanceUID=study.uid)
+        worklist.intake.sighted([seen], 0)
+        assert (worklist.entry(uid).source, worklist.entry(uid).tags["PatientID"]) == whose

@@ -12,7 +12,19 @@ from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import Answer
 from repsnet.models.task import ReportField
 
-from .desk import ANN, BOB, FLAGGED, UNCHECKED, amend, arrive, reviewed, set_clock, sign, task
+from .desk import (
+    ANN,
+    BOB,
+    FLAGGED,
+    UNCHECKED,
+    amend,
+    arrive,
+    reviewed,
+    set_clock,
+    sighting,
+    sign,
+    task,
+)
 
 FRESH = {"version": 0, "revision": 1}
 
@@ -137,7 +149,7 @@ def test_a_late_image_keeps_the_readers_work_and_must_be_seen_before_signing(wor
     worklist.save(study, ANN, reviewed("Mine."), version=0, revision=2)
     arrive(worklist, instances=3, effusion=0.8)
     worklist.save(study, ANN, reviewed("Mine, still."), version=1, revision=2)
-    with pytest.raises(ConflictError, match="images have changed"):
+    with pytest.raises(ConflictError, match="images or details have changed"):
         worklist.sign(study, ANN, reviewed("Mine, still."), task(), version=2, revision=2)
     opened = worklist.open(study, ANN)
     assert opened.entry.late and opened.work.sections[-1].text == "Mine, still."
@@ -154,6 +166,19 @@ def test_a_late_image_brings_a_signed_study_back_to_the_list(worklist):
     assert (entry.state, entry.late, worklist.open(study, ANN).signed) == ("signed", True, signed)
     worklist.dismiss(study, BOB, version=1, revision=2)
     assert worklist.page().items == [] and worklist.entry(study).state == "signed"
+
+
+@pytest.mark.parametrize("tags", [{"PatientID": "OTHER"}, {"PatientBirthDate": "1960-01-02"}])
+def test_nothing_is_signed_for_a_patient_whom_the_reader_has_not_seen(worklist, tags):
+    study = arrive(worklist)
+    worklist.intake.sighted([sighting(1, **tags)], 20)
+    with pytest.raises(ConflictError, match="details have changed"):
+        worklist.sign(study, ANN, reviewed(), task(), **FRESH)
+    assert sign(worklist, study).tags.items() >= tags.items()
+    worklist.intake.sighted([sighting(1, PatientID="A THIRD")], 20)
+    assert worklist.entry(study).late
+    with pytest.raises(ConflictError, match="under another patient"):
+        amend(worklist, study, "More.")
 
 
 def test_the_audit_trail_says_who_did_what_and_nothing_quotes_other_patients(worklist):

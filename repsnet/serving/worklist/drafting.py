@@ -14,13 +14,13 @@ from repsnet.clinical.worklist import Worklist
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.exports.reviewed import StudyReport
 from repsnet.exports.signed import ImageReference
-from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
+from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of
 from repsnet.imaging.modality import list_modalities, tagged_modality
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import Reply
 from repsnet.inference.templates import filled
-from repsnet.pacs import Pacs, PacsError, PacsRefusedError
+from repsnet.pacs import Pacs, PacsError, PacsUnavailableError
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.handlers import RequestHandler
 from repsnet.serving.info import ServerInfo
@@ -30,6 +30,11 @@ from repsnet.serving.review.schemas import SIDE, for_page, pictures
 _WAIT = 5.0  # seconds, while the PACS or the model is away
 _MOST_ATTEMPTS = 5  # a study may be what kills its replica
 _NO_ACCESS = (401, 403)
+
+
+def _marker(uids: Sequence[str], patient_id: str) -> str:
+    """The same for a posted study and for the PACS's copy of it."""
+    return marker_of(sorted(uids), patient_id)
 
 
 class Drafter:
@@ -51,31 +56,31 @@ class Drafter:
             if claim.row.attempts > _MOST_ATTEMPTS:
                 raise RepsNetError(f"Drafting failed {_MOST_ATTEMPTS} times. The log says where.")
             draft = await (self._posted if claim.row.source == "posted" else self._found)(claim)
-        except (StorageUnavailableError, BusyError) as error:
+        except (PacsError, StorageUnavailableError, BusyError) as error:
             return await to_thread.run_sync(intake.postpone, claim, _WAIT, str(error))
         except RepsNetError as error:
-            if isinstance(error, PacsRefusedError) and error.status in _NO_ACCESS:
-                return await to_thread.run_sync(intake.postpone, claim, _WAIT, str(error))
             draft = Draft(Images(), note=str(error))
         await to_thread.run_sync(intake.finish, claim, draft)
 
     async def _posted(self, claim: Claim) -> Draft:
         files = await to_thread.run_sync(self._worklist.files, claim.row.id)
-        marker = await to_thread.run_sync(study_digest, files)
+        origin = await to_thread.run_sync(origin_of, files)
+        marker = _marker([it.uid for it in origin.instances], origin.tag("PatientID"))
         return await self._drafted(claim, files, marker, claim.row.modalities.split())
 
     async def _found(self, claim: Claim) -> Draft | None:
-        """None if the draft that it has will do, or if the study is not complete yet."""
+        """None if the draft that it has will do, or if the study has been given back."""
         assert self._pacs
         (pacs, poller), intake = self._pacs, self._worklist.intake
         if not (study := await to_thread.run_sync(pacs.study, claim.row.uid)):
-            raise PacsError("The PACS no longer has this study.")
+            gone = Draft(Images(), note="The PACS no longer has this study.")
+            return None if claim.row.revision else gone
         sighting = await to_thread.run_sync(poller.sighting, study)
         if sighting.marker != claim.row.marker:  # it has changed since the last poll
             await to_thread.run_sync(poller.changed, study)
             return None
         images = [it for it in await to_thread.run_sync(pacs.instances, study.uid) if it.is_image]
-        marker = marker_of([image.uid for image in images], study.patient_id)
+        marker = _marker([image.uid for image in images], study.patient_id)
         if await to_thread.run_sync(intake.is_current, claim, marker):
             return None
         modalities = [image.modality for image in images]
@@ -83,8 +88,15 @@ class Drafter:
         try:
             files = await to_thread.run_sync(chosen_files, pacs, fetched)
             draft = await self._drafted(claim, files, marker, modalities)
-        except (PacsError, StorageUnavailableError):
-            raise
+        except PacsError as error:
+            is_away = isinstance(error, PacsUnavailableError) and error.status is None
+            if is_away or error.status in _NO_ACCESS:
+                raise
+            if claim.row.attempts < _MOST_ATTEMPTS:  # it lists the study, and will not send it
+                wait = _WAIT * 2**claim.row.attempts
+                await to_thread.run_sync(intake.postpone, claim, wait, str(error), True)
+                return None
+            return Draft(Images(marker=marker), note=str(error))
         except RepsNetError as error:
             return Draft(Images(marker=marker), note=str(error))
         frames = max(draft.images.frames, len(images))
