@@ -27,6 +27,7 @@ from repsnet.storage.holds import holding
 from repsnet.storage.lease import lease
 from repsnet.workflows.promote import model_in, promote
 from repsnet.workflows.provenance import finished_at, ingest_once, provenance_of
+from repsnet.workflows.removals import without_removed
 
 if TYPE_CHECKING:
     from repsnet.training.run import TrainResult
@@ -75,7 +76,7 @@ def run_pipeline(
                 require_shared(output=promote_to)
             if overwrite or not kind_of(run):
                 worker_spec_for(settings.train)
-        rounds = _Rounds(files.join(output, "rounds"), settings)
+        rounds = _Rounds(files.join(output, "rounds"), settings, promote_to)
         if in_rounds:  # a job that outlasts the schedule's interval turns the next one away
             stack.enter_context(lease(rounds.uri))
 
@@ -88,6 +89,7 @@ def run_pipeline(
         if worklist and (overwrite or not rounds.is_unfinished()):
             _add_signed_reports(worklist, pacs, dataset, options)
         skipped = ["ingest"] * (made == finished_at(dataset))
+        dataset = rounds.training_data()
         data = Dataset(dataset)
         data.require(split)
 
@@ -97,7 +99,7 @@ def run_pipeline(
         from repsnet.orchestration.train import train
 
         finished = finished_at(run)
-        settings = settings.model_copy(update={"output": run})
+        settings = settings.model_copy(update={"data": dataset, "output": run})
         trained = train(settings, local=local, overwrite=overwrite)
         if finished == finished_at(run):
             skipped.append("train")
@@ -127,8 +129,15 @@ def run_pipeline(
 class _Rounds:
     """Numbered folders, each with a run and its evaluation. New data or settings start the next."""
 
-    def __init__(self, uri: str, settings: Settings) -> None:
-        self.uri, self._settings = uri, settings
+    def __init__(self, uri: str, settings: Settings, registry: str | None) -> None:
+        self.uri, self._settings, self._registry = uri, settings, registry
+
+    def training_data(self) -> str:
+        """The dataset, less removed patients: each round would otherwise learn them again."""
+        dataset, model = str(self._settings.data), self._registry and model_in(self._registry)
+        if not model:
+            return dataset
+        return without_removed(dataset, model, files.join(self.uri, "dataset"))
 
     def is_unfinished(self) -> bool:
         last = self._folder()
@@ -149,7 +158,7 @@ class _Rounds:
         run, settings = files.join(folder, "run"), with_absolute_paths(self._settings)
         if not (started := read_start(run)):
             return False
-        data = Dataset(str(settings.data))
+        data = Dataset(self.training_data())
         try:
             resumed_settings(run, started, settings, data)
         except RepsNetError:

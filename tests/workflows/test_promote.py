@@ -129,6 +129,7 @@ def test_patients_that_either_model_knows_are_left_out(good, bands, tmp_path):
     assert (result.promoted, result.patients, result.left_out) == (False, 0, 45)
 
 
+@pytest.mark.long
 def test_a_model_that_was_refitted_has_no_held_out_validation_data(bands, good, tmp_path):
     refitted = trained(bands, tmp_path / "run", "train.refit=true")
     assert "--split test" in repsnet.promote(refitted.run, good.run, bands).reasons[0]
@@ -216,12 +217,19 @@ def test_a_scheduled_pipeline_trains_only_when_something_is_new(bands, tmp_path,
     assert second.run.endswith("rounds/0002/run")
     assert in_service(to) == second.evaluation.model != first.evaluation.model
 
+    repsnet.index(to, remove_patients=["P4"])
+    third = run()
+    assert owners(second.run) - owners(third.run) == {"patient:P4"}
+    assert Dataset(third.dataset).count() == Dataset(dataset).count() - 1
+    assert third.promotion.promoted
+
     refused = run("model.blind=true")
     assert not refused.promotion.promoted
-    assert in_service(to) == second.evaluation.model
+    assert in_service(to) == in_service(third.promotion.version)
     assert json.loads(Path(refused.run).with_name("promotion.json").read_bytes())["reasons"]
 
 
+@pytest.mark.long
 def test_a_retry_finishes_its_round_before_it_takes_in_more(bands, tmp_path, monkeypatch):
     def one_more_report(_worklist, _pacs, dataset, _options):
         taken.append(200 + len(taken))
