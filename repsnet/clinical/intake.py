@@ -57,18 +57,20 @@ class Intake:
                 is_erased = connection.scalar(select(passed_over.c.erased).where(*erased))
                 if study.source == "pacs" and is_erased and not study.marker:  # a moment ago
                     connection.execute(delete(studies).where(studies.c.id == study.id))
-                elif study.source == "posted" and set(one.modalities) <= {"SR"}:  # only our report
-                    change(connection, study, marker=marker)
                 elif study.marker != marker:
                     self._follow(connection, study, one, quiet)
 
     def _follow(self, connection: Connection, study: Row[Any], one: Sighting, quiet: float) -> None:
         """Take the PACS's word, also for a study that was posted."""
-        tags = study.tags
-        if not same_patient(tags.get("PatientID"), one.tags.get("PatientID")):
-            connection.execute(delete(files).where(files.c.study_id == study.id))
-            tags = {}
-        columns = identity_columns(tags | one.tags, one.modalities)
+        is_hers = same_patient(study.tags.get("PatientID"), one.tags.get("PatientID"))
+        columns = identity_columns((study.tags if is_hers else {}) | one.tags, one.modalities)
+        if study.source == "posted":
+            if study.state == "signed" and set(one.modalities) <= {"SR"}:  # it has only our report
+                return change(connection, study, marker=one.marker)
+            if not is_hers:  # two studies: the posted one gives up the UID, and so gets no SR
+                tags = {keyword: value for keyword, value in study.tags.items() if keyword != _UID}
+                change(connection, study, uid=marker_of(study.uid, study.id), tags=tags)
+                study = self._found_or_made(connection, study.uid, "pacs", columns)
         self._schedule(connection, study, quiet, **columns, source="pacs", marker=one.marker)
 
     def pass_over(self, uids: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from repsnet.clinical.schemas import Draft, Images
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.errors import RepsNetError
 
-from .desk import ANN, drafted, set_clock, sighting
+from .desk import ANN, arrive, drafted, set_clock, sighting, sign
 
 
 def test_a_study_is_drafted_once_it_has_been_quiet(worklist):
@@ -48,7 +48,22 @@ def test_posting_again_adds_only_new_images(worklist, tmp_path):
     ids = {worklist.intake.post([(b"png", "")], ANN, tags={"PatientID": it}) for it in "aba"}
     assert len(ids) == 2
 
-    for modality, whose in (("SR", ("posted", study.patient_id)), ("CR", ("pacs", "P9"))):
-        seen = sighting(9, len(whose[0]), modality, StudyInstanceUID=study.uid)
-        worklist.intake.sighted([seen], 0)
-        assert (worklist.entry(uid).source, worklist.entry(uid).tags["PatientID"]) == whose
+
+def test_the_pacs_takes_over_a_posted_study_unless_it_is_another_patients(worklist, tmp_path):
+    hers, clashing = phantoms = write_dicom_phantoms(tmp_path, 2, size=32)
+    for phantom in phantoms:
+        worklist.intake.post([(phantom.files[0].read_bytes(), "")], ANN)
+        worklist.intake.finish(worklist.intake.claim(pacs=False), Draft(Images()))
+    sign(worklist, 1)
+    tags = {"StudyInstanceUID": hers.uid, "PatientID": hers.patient_id}
+    worklist.intake.sighted([sighting(1, modality="SR", **tags)], 0)
+    assert (worklist.entry(1).source, worklist.entry(1).late) == ("posted", False)
+    arrive(worklist, instances=3, **tags)
+    arrive(worklist, 9, StudyInstanceUID=clashing.uid)
+    assert [(it.source, it.tags["PatientID"], it.late) for it in worklist.page().items] == [
+        ("pacs", hers.patient_id, True),
+        ("posted", clashing.patient_id, False),
+        ("pacs", "P9", False),
+    ]
+    sign(worklist, 2)
+    assert [it.destination for it in worklist.open(2, ANN).deliveries] == ["ris"]
