@@ -1,7 +1,10 @@
 """`ray up` with cluster/gpu-vms.yaml, against two containers that stand for its machines."""
 
 import json
+import shutil
 import subprocess
+from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 import yaml
@@ -32,11 +35,16 @@ print(json.dumps(sorted(node["NodeManagerAddress"] for node in ray.nodes() if no
 
 def on_given_machines(shipped):
     """The shipped file, with the two machines in place of AWS, and no registry or GPU."""
-    config = {key: shipped[key] for key in shipped if "node_type" not in key}
+    defaults = distribution("ray").locate_file("ray/autoscaler/aws/defaults.yaml")
+    config = yaml.safe_load(defaults.read_text()) | shipped
     addresses = {"head_ip": ADDRESSES["head"], "worker_ips": [ADDRESSES["worker-1"]]}
-    config |= {"provider": {"type": "local"} | addresses, "max_workers": 1}
+    config["provider"] = {"type": "external", "module": "machines.Machines"} | addresses
+    config["file_mounts"] = {"/launch/machines.py": "/launch/machines.py"}
+    worker = config["available_node_types"]["gpu"]
+    worker |= {"min_workers": 1, "max_workers": 1, "resources": {"CPU": 1}}
     config["auth"]["ssh_private_key"] = "/launch/key"
     config["docker"] |= {"image": IMAGE, "pull_before_run": False, "worker_run_options": []}
+    config["docker"]["run_options"] = ["--env=PYTHONPATH=/launch"]
     config["docker"]["disable_automatic_runtime_detection"] = True  # only Docker lists runtimes
     for commands in (config["head_start_ray_commands"], config["worker_start_ray_commands"]):
         commands.remove("ray stop")  # a new machine has nothing to stop
@@ -52,6 +60,7 @@ def launcher(podman, network, tmp_path_factory):
     subprocess.run(["ssh-keygen", "-q", "-N", "", "-f", folder / "key"], check=True)
     shipped = yaml.safe_load((CHECKOUT / "cluster" / "gpu-vms.yaml").read_text())
     (folder / "vms.yaml").write_text(yaml.safe_dump(on_given_machines(shipped)))
+    shutil.copy(Path(__file__).with_name("machines.py"), folder)
     subprocess.run(["chown", "-R", "1000", folder, "--from=0"], check=True)
     subprocess.run(["chown", "0", folder / "key.pub"], check=True)
 
@@ -72,7 +81,8 @@ def launcher(podman, network, tmp_path_factory):
             ]
             volumes = [f"--volume={mount}" for mount in mounts]
             start(host, host, "--privileged", *volumes, "localhost/machine")
-        start("launcher", "worker-2", f"--volume={folder}:/launch", IMAGE, "sleep", "infinity")
+        files = [f"--volume={folder}:/launch", "--env=PYTHONPATH=/launch"]
+        start("launcher", "worker-2", *files, IMAGE, "sleep", "infinity")
         yield lambda *words: podman("exec", "--tty", "--workdir=/launch", "launcher", *words)
     finally:
         podman("rm", "--ignore", "--force", "--time=0", "launcher", "head", "worker-1")
