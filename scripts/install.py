@@ -41,16 +41,22 @@ def has_gpu() -> bool:
     return listed.returncode == 0 and b"GPU" in listed.stdout
 
 
-def cpu_torch_arguments() -> list[str]:
+def cpu_torch_version() -> str:
     pinned = next(line for line in CONSTRAINTS.read_text().split() if line.startswith("torch=="))
-    build = f"{pinned}+cpu"
+    return f"{pinned.removeprefix('torch==')}+cpu"
+
+
+def cpu_torch_arguments() -> list[str]:
+    build = f"torch=={cpu_torch_version()}"
     return [build] if is_offered(build) else [build, "--index-url", PYTORCH_CPU_INDEX]
 
 
 def requirements(*, gpu: bool, dev: bool) -> list[str]:
     project = tomllib.loads(PYPROJECT.read_text())["project"]
     listed = project["dependencies"] + (project["optional-dependencies"]["dev"] if dev else [])
-    return ["faiss-gpu" if gpu and name.startswith("faiss-cpu") else name for name in listed]
+    # pip would keep PyTorch's CPU build, or prefer it wherever one is on offer.
+    for_gpu = {"faiss-cpu": "faiss-gpu", "torch": f"torch!={cpu_torch_version()}"} if gpu else {}
+    return [for_gpu.get(name.partition(">=")[0], name) for name in listed]
 
 
 def download(folder: str, *, gpu: bool, dev: bool) -> None:

@@ -29,6 +29,13 @@ def test_exactly_one_faiss_is_installed(gpu, wanted):
     assert [name for name in names if name.startswith("faiss")] == [wanted]
 
 
+def test_a_gpu_install_takes_any_build_of_pytorch_but_the_cpus():
+    wanted = map(Requirement, SCRIPT["requirements"](gpu=True, dev=False))
+    (torch,) = (one.specifier for one in wanted if one.name == "torch")
+    builds = [pinned()["torch"] + build for build in ("", "+cu126", "+cpu")]
+    assert [build in torch for build in builds] == [True, True, False]
+
+
 def test_every_dependency_has_a_tested_version_that_it_admits():
     for line in SCRIPT["requirements"](gpu=False, dev=True):
         requirement = Requirement(line)

@@ -13,7 +13,8 @@ IMPORT_ALL = """
 python -c '
 import importlib, pkgutil, psycopg, repsnet
 for module in pkgutil.walk_packages(repsnet.__path__, "repsnet."):
-    importlib.import_module(module.name)
+    if not module.name.endswith(".migrations.env"):  # a script that only Alembic can run
+        importlib.import_module(module.name)
 '
 """
 COMPILE = """
