@@ -15,7 +15,6 @@ from repsnet.data.joining import ALREADY_THERE
 from repsnet.data.patients import same_patient
 from repsnet.data.readers.dicom_join import WantedTags, examine
 from repsnet.data.readers.records import cell_text
-from repsnet.data.readers.reports import with_addenda
 from repsnet.data.rows import BadRowError, QAPair, SourceImage, SourceRow
 from repsnet.data.source_loader import WORKLIST, Reading, Service
 from repsnet.errors import RepsNetError
@@ -45,7 +44,9 @@ def _read(database: str, pacs: str | None, reading: Reading) -> Iterator[SourceR
         for study in store.signed_studies():
             try:
                 row = _row(study, hasher, reading.plain_ids)
-                if reading.is_known(row):  # its images stay as they were signed
+                if study.report.addenda:
+                    log.leave_out_amended(row.where, [hasher.name("study", study.uid)])
+                elif reading.is_known(row):  # its images stay as they were signed
                     log.leave_out(row.where, ALREADY_THERE)
                 elif only_drafted and not study.report.model:
                     log.leave_out(row.where, _UNDRAFTED)
@@ -82,7 +83,7 @@ def _row(study: SignedStudy, hasher: IdHasher, plain_ids: bool) -> SourceRow:
 
 
 def _answers(report: SignedReport) -> tuple[QAPair, ...]:
-    """Training reads findings from the text, where an addendum can add to them."""
+    """Training reads findings from the text, if there is one."""
     pairs = [
         QAPair(section.question, text, section.kind, category="signed")
         for section in report.sections
@@ -93,8 +94,7 @@ def _answers(report: SignedReport) -> tuple[QAPair, ...]:
             QAPair(finding.question, YES_OR_NO[finding.status], "closed", category="signed")
             for finding in report.findings
         ]
-    addenda = [text for one in report.addenda if (text := cell_text(one.text, "addendum"))]
-    return with_addenda(pairs, addenda)
+    return tuple(pairs)
 
 
 def _with_posted(

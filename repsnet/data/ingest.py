@@ -140,6 +140,7 @@ def _build(
     patients = TaggedPatients(options, origin.tag_key)
     for loader in loaders:
         loader.add_to(ingestor, builder, patients)
+        builder.drop_amended(loader.log)
     builder.close()
     ingest_report.close(loaders, options)
     if builder.cases == before:

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from repsnet.data.options import IngestOptions
 from repsnet.data.patients import same_patient
-from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceRow, counted
+from repsnet.data.rows import AMENDED, BadRowError, IngestLog, QAPair, SourceRow, counted
 from repsnet.data.schema import Case, Example, Study
 from repsnet.data.studies import DecodedRow, PendingStudy
+from repsnet.errors import RepsNetError
 from repsnet.imaging.sampling import uniform_sample
 from repsnet.text.answers import normalise_question
 from repsnet.text.sections import is_placeholder
@@ -60,7 +61,7 @@ class DatasetBuilder:
         joined: list[DecodedRow] = []
         for name, rows in self._by_study(decoded, options, log).items():
             if name not in self.cases:
-                joined += rows
+                joined += rows if options.replace else self._not_amended(name, rows, log)
             elif study := _revised(self.cases[name].study, rows, options):
                 joined += self._new_rows(self.cases[name], study, rows, options, log)
             else:
@@ -88,6 +89,16 @@ class DatasetBuilder:
         if corrected := sum(len(pending.replaces) for pending in studies):
             log.note(f"{counted(corrected, 'earlier answer')} replaced by a correction.")
 
+    def drop_amended(self, log: IngestLog) -> None:
+        """Take out the studies whose reports have had an addendum since they were added."""
+        dropped = [self.cases.pop(name) for name in log.amended if name in self.cases]
+        self.replaced.update(_digest(e.study_id, e) for case in dropped for e in case.examples)
+        if dropped and not self.cases:
+            raise RepsNetError("every report of the dataset has an addendum. Add other studies.")
+        if dropped:
+            studies = counted(len(dropped), "earlier study", "earlier studies")
+            log.note(f"{studies} taken out of the dataset: {AMENDED}.")
+
     def close(self) -> None:
         """Report rows with an answer that was once replaced, unless a later source settled it."""
         for log, where, asked in self._maybe_stale:
@@ -95,6 +106,16 @@ class DatasetBuilder:
                 log.leave_out(where, _CORRECTED_SINCE)
             else:
                 log.fault(where, BadRowError(_OLD_ANSWER))
+
+    def _not_amended(
+        self, name: str, rows: Sequence[DecodedRow], log: IngestLog
+    ) -> Iterator[DecodedRow]:
+        """An old export must not bring back a study that was taken out."""
+        for row in rows:
+            if all(_digest(name, pair) in self.replaced for pair in row.answers):
+                log.leave_out(row.where, AMENDED)
+            else:
+                yield row
 
     def _has_text(self, name: str, patient_id: str | None, answers: Iterable[QAPair]) -> bool:
         if not (case := self.cases.get(name)):

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from repsnet.data.schema import Kind, Split
 
 _SHOWN_PER_CAUSE = 5
+AMENDED = "the report has an addendum, which may take back what it says"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class IngestLog:
         self.faults: list[LeftOut] = []  # these stop the ingest, unless bad rows are skipped
         self.expected: list[LeftOut] = []  # outside the cohort, or a collection's known gaps
         self.kept = 0
+        self.amended: set[str] = set()  # studies that the dataset must not keep, by id
         self.notes: list[str] = []
         self.id_key: str | None = None  # tells apart the keys under which ids are hashed
         self.fault_names: dict[str, str] = {}  # of hashed places, if a fault will not be stored
@@ -81,6 +83,10 @@ class IngestLog:
 
     def leave_out(self, where: str, cause: str) -> None:
         self.expected.append(LeftOut(where=where, cause=cause, detail=cause))
+
+    def leave_out_amended(self, where: str, study_ids: Iterable[str]) -> None:
+        self.leave_out(where, AMENDED)
+        self.amended.update(study_ids)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -21,6 +21,7 @@ from repsnet.clinical.schemas import Draft, Images, Sighting
 from repsnet.data.dataset import Dataset
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.data.phantoms import SIDE_QUESTION
+from repsnet.data.rows import AMENDED
 from repsnet.errors import RepsNetError
 from repsnet.exports.oru import as_oru
 from repsnet.exports.signed import NO_MODEL, ImageReference
@@ -205,19 +206,18 @@ def test_srs_and_messages_give_what_was_signed_and_never_a_draft(
     orthanc, studies, worklist, fetched, tmp_path
 ):
     (number, first), (_, second), (_, third) = (signed(worklist, it) for it in studies[:3])
-    amended = desk.amend(worklist, number, "Also a rib | fracture.")
+    amended = desk.amend(worklist, number, "That was an artefact.")
     final = [amended, first, second]
     documents = [*map(as_verified_sr, final), unverified(second), unverified(third)]
     orthanc.send(*documents)
     summary = repsnet.ingest(orthanc.url, tmp_path / "data", format="dicomweb")
-    assert texts(summary) == sorted(
-        [f"{studies[0].report}\nAlso a rib | fracture.", studies[1].report]
-    )
+    assert texts(summary) == [studies[1].report]
     assert {it.study for it in fetched if it.is_image} == {studies[0].uid, studies[1].uid}
     assert summary.sources[0].left_out == {
         "a DICOM study with no report": 10,
         "the report is preliminary, or not verified": 2,
         "a later version of the report replaces it": 1,
+        AMENDED: 1,
     }
     assert all(case.study.metadata["drafted_by"] for case in Dataset(summary.uri).cases())
     assert_names_nobody(summary.uri, studies)
@@ -266,10 +266,10 @@ def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
 
     fetched.clear()
     assert (append(pacs=orthanc.url).fingerprint, fetched) == (after.fingerprint, [])
-    desk.amend(worklist, number, "Also a fracture.")
+    desk.amend(worklist, number, "That was an artefact.")
     amended = append(pacs=orthanc.url)
-    assert amended.splits == after.splits
-    assert f"{studies[9].report}\nAlso a fracture." in texts(amended)
+    assert texts(amended) == sorted(studies[i].report for i in (0, 1, 2, 3, 5))
+    assert amended.sources[-1].left_out[AMENDED] == 1
     assert not (tmp_path / "data.download").exists()
 
     by_hand = desk.reviewed("Of another kind.").model_copy(update={"model": NO_MODEL})

@@ -14,7 +14,7 @@ from repsnet.data.ids import IdHasher
 from repsnet.data.options import IngestOptions
 from repsnet.data.patients import patient_key, same_patient
 from repsnet.data.readers.columns import simplified
-from repsnet.data.readers.reports import Report, report_rows, standing
+from repsnet.data.readers.reports import Report, has_addendum, report_rows, standing
 from repsnet.data.readers.sr import read_sr
 from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
 from repsnet.errors import RepsNetError, StorageUnavailableError
@@ -175,7 +175,7 @@ class DicomJoin:
         return self._hasher.hashed("file", path) if self._options.skip_bad else path
 
     def rows_of(self, reports: Sequence[Report]) -> Iterator[SourceRow]:
-        """A row for each study's standing report."""
+        """A row for each study's standing report, unless that has an addendum."""
         versions: dict[frozenset[str], list[Report]] = defaultdict(list)
         for report in reports:
             try:
@@ -185,7 +185,15 @@ class DicomJoin:
                 continue
             group = frozenset(self.studies.find(key) if key else report.keys or [report.where])
             versions[group].append(replace(report, keys=(key,)) if key else report)
-        chosen = [last for group in versions.values() if (last := standing(group, self._log))]
+        chosen = []
+        for group, own in versions.items():
+            last = standing(own, self._log)
+            if last and has_addendum(last.parts, self._options.heading_names):
+                self._reported.update(group)
+                ids = (self._hasher.name("study", key) for key in group)
+                self._log.leave_out_amended(last.where, ids)
+            elif last:
+                chosen.append(last)
         for report, row in zip(chosen, report_rows(chosen, self._options, self._log), strict=True):
             yield from self.with_study(row, report.keys)
 

@@ -9,10 +9,9 @@ from repsnet.data.options import IngestOptions
 from repsnet.data.readers.answers import note_unplaced, read_answers
 from repsnet.data.readers.columns import Columns
 from repsnet.data.readers.records import Record, cell_text
-from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceRow
-from repsnet.data.schema import FINDINGS_QUESTION
+from repsnet.data.rows import BadRowError, IngestLog, SourceRow
 from repsnet.text.headings import find_headings
-from repsnet.text.sections import section_name, split_sections
+from repsnet.text.sections import is_placeholder, section_name, split_sections
 
 Status = Literal["preliminary", "final", "corrected", "withdrawn"]
 Part = tuple[str | None, str]  # a section's name, if the document gives it, and its text
@@ -32,7 +31,7 @@ _SECTIONS = {code: section for section, codes in _CODES.items() for code in code
 _NOT_FINAL = "the report is preliminary, or not verified"
 _REPLACED = "a later version of the report replaces it"
 _WITHDRAWN = "the report was withdrawn"
-_MERGED = "an addendum, which was added to its report"
+_MERGED = "an addendum to an earlier report"
 
 
 @dataclass(frozen=True)
@@ -58,24 +57,16 @@ def section_of(code: str, meaning: str) -> str | None:
     return name if name in _CODES else None
 
 
-def has_addendum(parts: Sequence[Part]) -> bool:
-    return _ADDENDUM in split_sections(_text(parts, {})).texts
-
-
-def with_addenda(answers: Sequence[QAPair], addenda: Sequence[str]) -> tuple[QAPair, ...]:
-    """The answers, with addenda after the findings, or else after the first text."""
-    texts = [pair for pair in answers if pair.kind == "open"]
-    main = min(texts, key=lambda pair: pair.question != FINDINGS_QUESTION, default=None)
-    return tuple(
-        replace(pair, answer="\n".join([pair.answer, *addenda])) if pair is main else pair
-        for pair in answers
-    )
+def has_addendum(parts: Sequence[Part], own: Mapping[str, str] | None = None) -> bool:
+    """`own` are the user's headings. A template's "Addendum: None." is none."""
+    text = split_sections(_text(parts, own or {}), own=own).texts.get(_ADDENDUM)
+    return bool(text and not is_placeholder(text))
 
 
 def standing(versions: Sequence[Report], log: IngestLog) -> Report | None:
     """The report that a study's versions leave, with its addenda. The others are logged."""
     current: Report | None = None
-    for report in sorted(versions, key=lambda one: (one.issued, one.status != "final")):
+    for report in sorted(versions, key=_age):
         if report.status == "preliminary":
             log.leave_out(report.where, _NOT_FINAL)
         elif report.status == "withdrawn":
@@ -110,16 +101,16 @@ def report_rows(
         row = SourceRow(report.where, None, (), (), metadata=metadata)
         try:
             text = cell_text(_text(report.parts, options.heading_names), "report") or ""
-            sections = split_sections(text, headings, options.heading_names).texts
-            if _ADDENDUM in sections and sections.keys().isdisjoint(headings):
-                raise BadRowError("an addendum whose report is missing")
             answers, context = read_answers(Record(row.where, {"report": text}), columns, unplaced)
         except BadRowError as error:
             yield replace(row, faults=(error,))
         else:
-            addenda = [sections[_ADDENDUM]] if _ADDENDUM in sections.keys() - set(headings) else []
-            yield replace(row, answers=with_addenda(answers, addenda), context=context)
+            yield replace(row, answers=answers, context=context)
     note_unplaced(unplaced, log)
+
+
+def _age(report: Report) -> tuple[datetime, bool, bool]:
+    return report.issued, report.status != "final", has_addendum(report.parts)
 
 
 def _is_only_addendum(report: Report) -> bool:

@@ -3,7 +3,10 @@ from datetime import datetime
 
 import pytest
 
+from repsnet.data.dataset import Dataset
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
+from repsnet.data.ingest import IngestOptions, ingest
+from repsnet.data.rows import AMENDED
 from repsnet.errors import RepsNetError
 
 FINDINGS, IMPRESSION = "What are the findings?", "What is the impression?"
@@ -120,28 +123,57 @@ def test_the_last_final_version_counts_whatever_the_order_of_the_messages(read):
         oru(0, "First.", at="202401021100+0100"),
         oru(0, "Corrected.", status="C", at="202401021030+0000"),
         oru(0, "First.", at="202401030000"),  # sent again
-        oru(0, "ADDENDUM: Also a nodule.", status="A", at="202401040000"),
-        oru(0, "ADDENDUM: Also a nodule.", status="C", at="202401040001"),
         oru(0, "Another draft.", status="P", at="202401050000"),
         oru(1, "Wrong patient."),
         oru(1, status="X", at="202401060000"),
     ]
     for messages in (versions, versions[::-1]):
         dataset = read(messages)
-        assert texts(dataset) == [{FINDINGS: "Corrected.\nAlso a nodule."}]
+        assert texts(dataset) == [{FINDINGS: "Corrected."}]
         assert dataset.summary.sources[0].left_out == {
             "the report is preliminary, or not verified": 2,
             "a later version of the report replaces it": 2,
-            "an addendum, which was added to its report": 2,
             "the report was withdrawn": 2,
             "a DICOM study with no report": 1,
         }
         assert "Roe" not in dataset.summary.model_dump_json(exclude={"uri"})
 
 
-def test_an_addendum_above_the_whole_report_is_read_once(read):
-    amended = oru(0, "ADDENDUM: A nodule.", "FINDINGS: Clear.", status="C", at="2025")
-    assert texts(read([oru(0, "Clear."), amended])) == [{FINDINGS: "Clear.\nA nodule."}]
+NODULE, RETRACTION = oru(0, "A nodule."), "ADDENDUM: There is no nodule."
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [NODULE, oru(0, RETRACTION, status="A", at="2025")],
+        [NODULE, oru(0, RETRACTION, "FINDINGS: A nodule.", status="C", at="2025")],
+        [NODULE, oru(0, "A nodule.", ("&ADT", "There is none."), status="C", at="2025")],
+        [oru(0, RETRACTION), NODULE],
+        [oru(0, RETRACTION, status="C")],
+    ],
+)
+def test_a_report_with_an_addendum_is_left_out(messages, read):
+    dataset = read([*messages, TWO])
+    assert texts(dataset) == READ[1:]
+    assert causes(dataset)[-1] == AMENDED
+
+
+def test_a_templates_empty_addendum_is_none(read):
+    assert texts(read(oru(1, "FINDINGS: Two.", "ADDENDUM: None."))) == READ[1:]
+
+
+def test_a_later_addendum_takes_the_study_out_until_its_report_is_rewritten(read, export, tmp_path):
+    def append(message):
+        (path := tmp_path / "later.hl7").write_text(message)
+        ingest(export, first.uri, IngestOptions(reports=str(path), append=True))
+        return Dataset(first.uri)
+
+    first = read([NODULE, TWO])
+    amended = append(oru(0, RETRACTION, status="A", at="2025"))
+    assert (texts(amended), amended.summary.images < first.summary.images) == (READ[1:], True)
+    assert "1 earlier study taken out" in amended.summary.notes[-1]
+    assert append(NODULE).fingerprint == amended.fingerprint  # an old export
+    assert texts(append(oru(0, "Clear.", status="C", at="2026")))[1] == {FINDINGS: "Clear."}
 
 
 def test_an_order_number_that_is_another_patients_accession_joins_nothing(read):
@@ -162,7 +194,6 @@ def test_another_field_can_hold_the_accession_number(read):
         (oru(0, "Left | right."), "a delimiter that is not escaped"),
         (oru(0, "Clear.", status=""), "whether the result is final"),
         (oru(0, "^^PDF^Base64^JVBE").replace("|TX|", "|ED|"), "has no text"),
-        (oru(0, "ADDENDUM: A nodule.", status="C"), "whose report is missing"),
         (oru(0, "Clear.", patient="PH0-00001"), "another patient"),
         (ONE[:-14] + "\r", "cut short"),
         (ONE[:20] + "\r", "cut short"),
