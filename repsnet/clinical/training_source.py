@@ -144,10 +144,11 @@ def _from_pacs(
             reading.log.fault(row.where, BadRowError(str(result)))
             continue
         files = [found for found in result.values() if isinstance(found, Instance)]
+        # Nobody can mend these two, so as faults they would stop every later run.
         if not files or len(files) < len(uids):
-            reading.log.fault(row.where, BadRowError("the PACS lacks images that its signer saw"))
+            reading.log.leave_out(row.where, "the PACS lacks images that its signer saw")
         elif not all(same_patient(file.patient, row.patient_tag) for file in files):
-            reading.log.fault(row.where, BadRowError("the PACS now has it under another patient"))
+            reading.log.leave_out(row.where, "the PACS now has it under another patient")
         else:
             chosen = choose(files, reading.options.max_images)
             images = (SourceImage(str(n), it.file, it.view) for n, it in enumerate(chosen, start=1))

@@ -279,6 +279,30 @@ def test_signed_reports_are_appended_and_held_out_patients_stay_out_of_train(
 
 
 @sqlite
+def test_a_study_that_the_pacs_has_moved_or_deleted_stops_no_later_run(
+    orthanc, studies, worklist, database, tmp_path
+):
+    signed(worklist, studies[0], posted=True)
+    repsnet.ingest(database, data := tmp_path / "data")
+    for study in studies[1:4]:
+        signed(worklist, study)
+    for study in studies[1:3]:
+        [found] = orthanc.rest.post("/tools/lookup", content=study.uid).json()
+        orthanc.rest.delete(found["Path"]).raise_for_status()
+    for moved in map(dcmread, studies[1].files):
+        moved.PatientID = "ANOTHER"
+        moved.save_as(file := io.BytesIO())
+        orthanc.send(file.getvalue())
+    summary = repsnet.ingest(database, data, append=True, pacs=orthanc.url)
+    assert texts(summary) == sorted(studies[i].report for i in (0, 3))
+    assert summary.sources[-1].left_out == {
+        "already in the dataset": 1,
+        "the PACS now has it under another patient": 1,
+        "the PACS lacks images that its signer saw": 1,
+    }
+
+
+@sqlite
 def test_a_worklist_alone_gives_a_dataset_with_every_split(studies, worklist, database, tmp_path):
     for study in studies:
         signed(worklist, study, posted=True)
