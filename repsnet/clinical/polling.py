@@ -17,7 +17,7 @@ from repsnet.imaging.dicom.series import check_one_study, choose
 from repsnet.imaging.dicom.study import read_header
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.sampling import spread
-from repsnet.pacs import Pacs, PacsInstance, PacsStudy
+from repsnet.pacs import Pacs, PacsError, PacsInstance, PacsStudy, PacsUnavailableError
 
 _BATCH = 500
 _MARGIN = timedelta(days=1)  # for time zones, and for a study that ends after midnight
@@ -70,7 +70,11 @@ class Poller:
         }
         count = study.instances
         if count is None and self._is_recent(study):
-            count = len(self._pacs.instances(study.uid))
+            try:
+                count = len(self._pacs.instances(study.uid))
+            except PacsError as error:  # drafting asks again, and lists the study with the reason
+                if is_outage(error):
+                    raise
         return Sighting(tags, study.modalities, count or 0)
 
     def _sighted(self, batch: Sequence[PacsStudy], first: bool) -> int:
@@ -93,6 +97,11 @@ class Poller:
         named = (study for study in studies if study.uid)
         while not self._stopped() and (batch := list(islice(named, _BATCH))):
             yield batch
+
+
+def is_outage(error: PacsError) -> bool:
+    """Whether the PACS is away or refuses our account, which is no one study's fault."""
+    return error.status == 401 or (isinstance(error, PacsUnavailableError) and not error.status)
 
 
 def chosen_files(pacs: Pacs, images: Sequence[PacsInstance]) -> list[File]:

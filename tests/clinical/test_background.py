@@ -4,6 +4,7 @@ import io
 import itertools
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pydicom
@@ -11,6 +12,7 @@ import pytest
 from starlette.testclient import TestClient
 
 import repsnet
+from repsnet.clinical.polling import Poller
 from repsnet.clinical.schemas import Query
 from repsnet.clinical.worklist import Worklist
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
@@ -183,6 +185,32 @@ def test_a_pacs_that_refuses_takes_no_draft_away_and_holds_no_study_back(
         assert listed(store, unsendable, "undrafted").note == "It refused."
         opened = store.open(uid, ANN)
         assert opened.draft and (opened.entry.source, opened.revision) == ("pacs", 1)
+
+
+@pytest.mark.parametrize(("status", "counts"), [(404, True), (403, False)])
+def test_a_study_whose_instances_the_pacs_will_not_list_can_be_dismissed(
+    status, counts, serving, store, orthanc, phantom, monkeypatch
+):
+    def instances(pacs, uid):
+        if uid == refused.uid:
+            raise PacsRefusedError("It refused.", status)
+        return usual(pacs, uid)
+
+    usual, refused, other = Pacs.instances, phantom(), phantom()
+    orthanc.send(*refused.files, *other.files)
+    monkeypatch.setattr(Pacs, "instances", instances)
+    if not counts:  # then polling asks for the instances too
+        sighting = Poller.sighting
+        monkeypatch.setattr(
+            Poller, "sighting", lambda it, study: sighting(it, replace(study, instances=None))
+        )
+    monkeypatch.setattr(drafting, "_WAIT", 0.01)
+    with serving(pacs=orthanc.url) as client:
+        entry = listed(store, refused, "undrafted")
+        assert entry.note == "It refused."
+        seen = {"version": 0, "revision": store.open(entry.id, ANN).revision}
+        client.post(f"/v1/studies/{entry.id}/dismiss", json=seen).raise_for_status()
+        assert listed(store, refused, "dismissed") and listed(store, other, "drafted")
 
 
 def test_a_posted_study_is_drafted_and_one_that_keeps_failing_is_listed(

@@ -8,7 +8,7 @@ from anyio import to_thread
 from fastapi import HTTPException
 
 from repsnet.clinical.claims import Claim
-from repsnet.clinical.polling import Poller, chosen_files, sample
+from repsnet.clinical.polling import Poller, chosen_files, is_outage, sample
 from repsnet.clinical.schemas import Draft, Images, marker_of
 from repsnet.clinical.worklist import Worklist
 from repsnet.errors import RepsNetError, StorageUnavailableError
@@ -20,7 +20,7 @@ from repsnet.inference.inputs import StudyInput
 from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import Reply
 from repsnet.inference.templates import filled
-from repsnet.pacs import Pacs, PacsError, PacsUnavailableError
+from repsnet.pacs import Pacs, PacsError
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.handlers import RequestHandler
 from repsnet.serving.info import ServerInfo
@@ -29,7 +29,6 @@ from repsnet.serving.review.schemas import SIDE, for_page, pictures
 
 _WAIT = 5.0  # seconds, while the PACS or the model is away
 _MOST_ATTEMPTS = 5  # a study may be what kills its replica
-_NO_ACCESS = (401, 403)
 
 
 def _marker(uids: Sequence[str], patient_id: str) -> str:
@@ -79,7 +78,13 @@ class Drafter:
         if sighting.marker != claim.row.marker:  # it has changed since the last poll
             await to_thread.run_sync(poller.changed, study)
             return None
-        images = [it for it in await to_thread.run_sync(pacs.instances, study.uid) if it.is_image]
+        try:
+            instances = await to_thread.run_sync(pacs.instances, study.uid)
+        except PacsError as error:
+            if claim.row.revision:  # it is listed, and keeps its draft
+                raise
+            return await self._refused(claim, error)
+        images = [it for it in instances if it.is_image]
         marker = _marker([image.uid for image in images], study.patient_id)
         if await to_thread.run_sync(intake.is_current, claim, marker):
             return None
@@ -89,14 +94,7 @@ class Drafter:
             files = await to_thread.run_sync(chosen_files, pacs, fetched)
             draft = await self._drafted(claim, files, marker, modalities)
         except PacsError as error:
-            is_away = isinstance(error, PacsUnavailableError) and error.status is None
-            if is_away or error.status in _NO_ACCESS:
-                raise
-            if claim.row.attempts < _MOST_ATTEMPTS:  # it lists the study, and will not send it
-                wait = _WAIT * 2**claim.row.attempts
-                await to_thread.run_sync(intake.postpone, claim, wait, str(error), True)
-                return None
-            return Draft(Images(marker=marker), note=str(error))
+            return await self._refused(claim, error, marker)
         except RepsNetError as error:
             return Draft(Images(marker=marker), note=str(error))
         frames = max(draft.images.frames, len(images))
@@ -104,6 +102,16 @@ class Drafter:
         return replace(
             draft, images=draft.images.model_copy(update={"frames": frames}), tags=unlisted
         )
+
+    async def _refused(self, claim: Claim, error: PacsError, marker: str = "") -> Draft | None:
+        """The PACS finds the study, and will not give it. Only an outage is waited out."""
+        if is_outage(error):
+            raise error
+        if claim.row.attempts >= _MOST_ATTEMPTS:
+            return Draft(Images(marker=marker), note=str(error))
+        wait = _WAIT * 2**claim.row.attempts
+        await to_thread.run_sync(self._worklist.intake.postpone, claim, wait, str(error), True)
+        return None
 
     async def _drafted(
         self, claim: Claim, files: list[File], marker: str, modalities: Sequence[str]
