@@ -21,7 +21,6 @@ from repsnet.exports.content import one_line
 from repsnet.exports.reviewed import StudyReport, plain
 from repsnet.exports.statuses import is_positive
 from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
-from repsnet.inference.replies import UNFAMILIAR
 
 _UID = "StudyInstanceUID"
 _IDENTITY = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
@@ -179,10 +178,11 @@ class Intake:
             connection.execute(own, ranks)
         flags = sorted(filter(is_positive, found.values()), key=lambda it: -(it.probability or 0))
         unread = "drafted" if report else "undrafted"
-        unfamiliar = bool(report and any(UNFAMILIAR in it for it in report.warnings))
-        if report and study.state in ("arriving", "undrafted"):  # its first draft
+        unfamiliar = bool(draft.unfamiliar_to)
+        is_first = study.state in ("arriving", "undrafted") and not study.unfamiliar
+        if is_first and (model := report.model if report else draft.unfamiliar_to):
             tally = watching.draft_tally(unfamiliar=unfamiliar)
-            watching.add(self._database, connection, report.model, tally)
+            watching.add(self._database, connection, model, tally)
         change(
             connection,
             study,

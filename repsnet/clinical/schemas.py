@@ -172,6 +172,7 @@ class Draft:
     note: str = ""
     chosen: list[PlannedFinding] = field(default_factory=list)  # besides its yes/no findings
     tags: dict[str, str] = field(default_factory=dict)  # those that a PACS's list lacks
+    unfamiliar_to: str = ""  # the model that found an image unlike its training images
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from starlette.testclient import TestClient
 import repsnet
 from repsnet.clinical.polling import Poller
 from repsnet.clinical.schemas import Query
+from repsnet.clinical.watching import recent_weeks
 from repsnet.clinical.worklist import Worklist
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.exports.reviewed import ReviewedReport
+from repsnet.inference.replies import UNFAMILIAR
 from repsnet.pacs import Pacs, PacsRefusedError
 from repsnet.serving.routes import build_app
 from repsnet.serving.worklist import background, drafting
@@ -211,6 +213,28 @@ def test_a_study_whose_instances_the_pacs_will_not_list_can_be_dismissed(
         seen = {"version": 0, "revision": store.open(entry.id, ANN).revision}
         client.post(f"/v1/studies/{entry.id}/dismiss", json=seen).raise_for_status()
         assert listed(store, refused, "dismissed") and listed(store, other, "drafted")
+
+
+@pytest.mark.parametrize(("known", "state"), [([], "undrafted"), (["DX"], "drafted")])
+def test_a_model_that_knows_no_modality_drafts_no_unfamiliar_study(
+    known, state, predictor, serving, store, phantom, monkeypatch
+):
+    monkeypatch.setattr(predictor.card, "modalities", known)
+    usual, odd = phantom(), phantom()
+    stripes = pydicom.dcmread(odd.files[0]).pixel_array
+    stripes[:], stripes[::2] = stripes.max(), stripes.min()
+    with serving():
+        store.intake.post([(usual.files[0].read_bytes(), "")], ANN)
+        store.intake.post([(altered(odd.files[0], PixelData=stripes.tobytes()), "")], ANN)
+        assert not listed(store, usual, "drafted").unfamiliar
+        entry = listed(store, odd, "drafted", "undrafted")
+        assert (entry.state, entry.unfamiliar, UNFAMILIAR in entry.note) == (state, True, not known)
+        opened = store.open(entry.id, ANN)
+        assert (bool(opened.draft), opened.images.pictures) == (bool(known), 1)
+        store.intake.post([(altered(odd.files[0], PixelData=stripes.tobytes()), "")], ANN)
+        until(lambda: store.open(entry.id, ANN).revision == 2)  # and it is not counted again
+    [week] = recent_weeks(store.database, 1)
+    assert (week.model, week.drafted, week.unfamiliar_share) == (predictor.fingerprint, 2, 0.5)
 
 
 def test_a_posted_study_is_drafted_and_one_that_keeps_failing_is_listed(

@@ -11,7 +11,6 @@ from repsnet.clinical.schemas import Draft, Images
 from repsnet.clinical.watching import recent_weeks
 from repsnet.clinical.worklist import Worklist
 from repsnet.exports.signed import NO_MODEL
-from repsnet.inference.replies import UNFAMILIAR
 from repsnet.serving.worklist.watching import WatchingCollector
 
 from .desk import ANN, FLAGGED, UNCHECKED, arrive, drafted, reviewed, sighting, sign, task
@@ -35,8 +34,8 @@ def fortnight(worklist):
     at(worklist, 9, 8)
     first, second, third = (arrive(worklist, number) for number in range(3))
     worklist.intake.sighted([sighting(4)], 0)
-    odd = drafted().model_copy(update={"warnings": [f"The image is {UNFAMILIAR}."]})
-    worklist.intake.finish(worklist.intake.claim(pacs=True), Draft(Images(), [b"png"], odd))
+    odd = Draft(Images(), [b"png"], drafted(), unfamiliar_to=MODEL)
+    worklist.intake.finish(worklist.intake.claim(pacs=True), odd)
     at(worklist, 9, 8, 10)
     sign(worklist, first)
     at(worklist, 9, 9)

@@ -18,7 +18,7 @@ from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of
 from repsnet.imaging.modality import list_modalities, tagged_modality
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.planning import chosen_findings
-from repsnet.inference.replies import Reply
+from repsnet.inference.replies import UNFAMILIAR, Reply
 from repsnet.inference.templates import filled
 from repsnet.pacs import Pacs, PacsError
 from repsnet.serving.decoding import UploadDecoder
@@ -148,6 +148,10 @@ class Drafter:
             reply = await self._handler.result(None, files, Job(asked), Reply)
         except HTTPException as error:
             return replace(draft, note=f"The model made no draft: {error.detail}")
+        if any(UNFAMILIAR in warning for warning in reply.warnings):
+            draft = replace(draft, unfamiliar_to=reply.model)
+            if not self._server.modalities:  # then nothing else tells a CT from a radiograph
+                return replace(draft, note=f"An image is {UNFAMILIAR}.")
         report = StudyReport(**dict(filled(template, reply)), study=shown.study)
         return replace(
             draft, report=report, chosen=chosen_findings(self._server.task, reply.answers)
