@@ -1,15 +1,28 @@
 """A worklist's settings, from the command to a Serve application."""
 
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
 import httpx
 import pytest
+import yaml
 
 import repsnet
+from repsnet.data.dicom_phantoms import write_dicom_phantoms
+from repsnet.orchestration.cluster import ray_session
 from repsnet.serving.application import ServeConfig, build
 from repsnet.serving.auth import KEY_VARIABLE
-from repsnet.serving.worklist.config import SECRET_VARIABLE, WorklistConfig
+from repsnet.serving.worklist.config import SECRET_VARIABLE, WorklistConfig, client_secret
+
+from ..clinical.postgres import started_postgres
 
 KEY = "a-key-for-the-tests"
 PROVIDER = "https://provider.invalid"
+SERVICE = Path(__file__).parents[2] / "k8s" / "base" / "ray-service.yaml"
 
 
 @pytest.mark.parametrize(
@@ -79,3 +92,64 @@ def test_two_ingress_replicas_share_sessions(debug_run, provider, tmp_path, monk
         http.cookies = kept
         assert {http.get("/v1/account").status_code for _ in range(20)} == {401}
     assert (tmp_path / "worklist.db").stat().st_size
+
+
+def services_config(port, **arguments):
+    """The RayService's Serve config, on loopback and with one replica of the model."""
+    config = yaml.safe_load(next(yaml.safe_load_all(SERVICE.read_text()))["spec"]["serveConfigV2"])
+    config["http_options"] = {"host": "127.0.0.1", "port": port}
+    [application] = config["applications"]
+    application["args"] = arguments
+    application["deployments"][1]["autoscaling_config"] = {"min_replicas": 1, "max_replicas": 1}
+    # In place of the nodes' environment, since another test may have started Ray.
+    application["runtime_env"] = {"env_vars": {KEY_VARIABLE: KEY, SECRET_VARIABLE: client_secret()}}
+    return yaml.safe_dump(config)
+
+
+@pytest.mark.long
+def test_a_serve_config_drafts_a_posted_study_for_a_reader(debug_run, provider, tmp_path):
+    import ray
+    from ray import serve
+
+    def until(condition):
+        deadline = time.monotonic() + 300
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.5)
+
+    def is_running():
+        application = serve.status().applications["repsnet"]
+        assert application.status != "DEPLOY_FAILED", application
+        return application.status == "RUNNING"
+
+    def entries():
+        return http.post("/v1/worklist", json={}).raise_for_status().json()["page"]["items"]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{(port := free.getsockname()[1])}"
+    [study] = write_dicom_phantoms(tmp_path / "scanner", 1, size=64)
+    images = [("image", (file.name, file.read_bytes())) for file in study.files]
+    with ExitStack() as stack:
+        database = stack.enter_context(started_postgres()).url
+        worklist = {"database": database, "provider": provider, "public_url": url}
+        config = tmp_path / "serve.yaml"
+        config.write_text(services_config(port, model=str(debug_run), worklist=worklist))
+        stack.enter_context(ray_session())
+        stack.callback(serve.shutdown)
+        command = [Path(sys.executable).with_name("serve"), "run", config, "--non-blocking"]
+        subprocess.run([*command, f"--address={ray.get_runtime_context().gcs_address}"], check=True)
+        until(is_running)
+        ingress = serve.status().applications["repsnet"].deployments["ingress"]
+        assert ingress.replica_states == {"RUNNING": 2}
+
+        http = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=120))
+        key = {"Authorization": f"Bearer {KEY}"}
+        assert http.post("/v1/studies", files=images).status_code == 401
+        number = http.post("/v1/studies", files=images, headers=key).raise_for_status().json()["id"]
+        assert http.post("/v1/worklist", json={}, headers=key).status_code == 403
+        form = http.get("/", follow_redirects=True).url
+        assert "Worklist" in http.post(form, data={"sub": "ana"}, follow_redirects=True).text
+        until(lambda: entries()[0]["state"] != "arriving")
+        [entry] = entries()
+        assert (entry["state"], entry["tags"]["PatientID"]) == ("drafted", study.patient_id)
+        assert http.get(f"/v1/studies/{number}").json()["draft"]["sections"]
