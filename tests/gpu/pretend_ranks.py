@@ -8,6 +8,7 @@ import traceback
 from datetime import timedelta
 from unittest import mock
 
+import faiss
 import torch
 from torch import Tensor, distributed
 
@@ -68,7 +69,9 @@ def _is_dense(tensor):
 
 def _run(task, rank, rendezvous, backend, results):
     try:
-        torch.set_num_threads(1)  # the parent's OpenMP threads were not forked
+        # The parent's OpenMP threads were not forked, and each library would wait for its own.
+        torch.set_num_threads(1)
+        faiss.omp_set_num_threads(1)
         distributed.init_process_group("gloo", rendezvous, _PATIENCE, 2, rank)
         with pretend_gpus(2, rank) as gpus:
             nccl = _Nccl(gpus, backend)
@@ -101,6 +104,7 @@ def on_two_gpus(task, backend=GPU_BACKEND):
             ranks[-1][0].start()
             writer.close()
         try:
+            assert all(reader.poll(5 * _PATIENCE.seconds) for _, reader in ranks), "a rank hangs"
             outcomes = [reader.recv() for _, reader in ranks]
         finally:
             for process, _ in ranks:
