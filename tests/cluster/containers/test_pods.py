@@ -127,7 +127,7 @@ def site(podman, network, phantoms, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def jobs(site):
-    """The pipeline, one of whose workers is stopped in its second epoch, the sweep, and the schedule."""
+    """The pipeline, with a worker stopped in its second epoch; the sweep; the scheduled job."""
     spec, seen = site.objects["RayJob", "pipeline"]["spec"]["rayClusterSpec"], {}
     with site.cluster(spec) as (stack, head, (staying, leaving)):
         wait_for(lambda: staying.is_ready() and leaving.is_ready(), pause=2)
