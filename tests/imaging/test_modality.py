@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import repsnet
+from repsnet.data.batches import in_folder
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
 from repsnet.data.phantoms import SIDE_QUESTION, write_phantoms
@@ -116,13 +117,15 @@ def test_a_model_that_knows_no_modalities_warns_of_none(model):
 
 def test_a_folder_passes_over_a_page_and_names_studies_of_another_modality(model, file, capsys):
     page = file("page", Modality="CT", SeriesDescription="Dose Report")
-    paths = [file("film", Modality="CR"), page, file("slice", Modality="MR")]
-    parts = [predict._image_rows([SIDE_QUESTION], model, [(p.name, str(p))]) for p in paths]
-    assert [row[0] for rows in predict._rows(parts) for row in rows] == ["film", "slice"]
+    file("film", Modality="CR"), file("slice", Modality="MR")
+    studies = sorted(in_folder(str(page.parent)), key=lambda study: study.id)
+    parts = [predict._study_rows([SIDE_QUESTION], model, [study]) for study in studies]
+    answered = predict._rows(parts, [], may_be_empty=False)
+    assert [row[0] for rows in answered for row in rows] == ["film", "slice"]
     said = " ".join(capsys.readouterr().err.split())
     assert f"film: {WARNING}" in said and "page: passed over: a dose or protocol page." in said
     with pytest.raises(RepsNetError, match="none of its files is an image"):
-        list(predict._rows(parts[1:2]))
+        list(predict._rows(parts[1:2], [], may_be_empty=False))
 
 
 @pytest.mark.parametrize(("split", "count"), [("test", 2), ("validation", 0)])
