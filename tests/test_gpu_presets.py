@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -97,7 +98,8 @@ def test_a_base_that_is_too_large_is_quantised_or_sharded(estimator):
     ],
 )
 def test_the_gpu_benchmark_runs_at_a_tiny_size(preset, script, capsys):
-    script("gpu").main(["--tiny", "--preset", preset])
+    main = runpy.run_path(str(ROOT / "benchmarks" / "gpu.py"))["main"]  # tests/gpu has its name
+    main(["--tiny", "--preset", preset])
     rows = dict(re.findall(r"^\| (.+) \| ([\d.]+)%? \|$", capsys.readouterr().out, re.MULTILINE))
     assert float(rows["the gradients' cosine to the CPU's"]) == pytest.approx(1, abs=0.05)
     assert float(rows["training, times as fast"]) > 0 < float(rows["writing, times as fast"])

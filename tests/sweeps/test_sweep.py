@@ -104,7 +104,7 @@ def test_a_pruned_trial_stops_at_once_and_leaves_no_weights(sweep_file, few_phan
     file = sweep_file(
         {"train.decoder_learning_rate": [0.03, 1e-9]},
         sweep={"prune": True, "test": "none", "objective": "cider"},  # noise has some ROUGE-L
-        train={"batch_size": 4, "checkpoint_seconds": 0},
+        train={"batch_size": 1, "checkpoint_seconds": 0},
         decoding={"max_tokens": 8, "check": False},  # the check would hide what a decoder learned
     )
     result = repsnet.sweep(file, few_phantoms, tmp_path / "sweep", local=True)

@@ -96,6 +96,8 @@ class TextEncoder(nn.Module):
     @cached_property
     def _is_batch_invariant(self) -> bool:
         """Whether this processor's matrix products give a row the same bits in a batch as alone."""
+        if torch.get_num_threads() > 1:  # how threads divide a product depends on its every size
+            return False
         texts = self._embed([torch.arange(length) for length in (_SHORT, 13)])
         return all(
             torch.equal(self._encode([words])[0], self._encode([words] * count)[-1])
