@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
+
+from repsnet.imaging.study import Axis, SlicePosition
 
 Split = Literal["train", "validation", "test"]
 Kind = Literal["closed", "open"]  # classified or generated
@@ -19,20 +22,44 @@ class StudyImage:
     sha256: str  # of the decoded pixels, so that an image saved twice is stored once
     view: str | None = None
     modalities: tuple[str, ...] = ()  # as DICOM codes; a cell may name two, as in "PET/CT"
+    spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
+
+
+@dataclass(frozen=True, slots=True)
+class StudySeries:
+    axis: Axis
+    slices: tuple[StudyImage, ...]  # in their order
+    positions: tuple[SlicePosition, ...]  # one for each
+    length: int  # of the source; there are fewer slices where a long clip was thinned
 
 
 @dataclass(frozen=True, slots=True)
 class Study:
     id: str
-    images: tuple[StudyImage, ...]
+    images: tuple[StudyImage, ...]  # the still ones
     patient_id: str | None = None
     context: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    series: tuple[StudySeries, ...] = ()
+    time: datetime | None = None
+    earlier: "EarlierStudy | None" = None
+
+    @property
+    def all_images(self) -> tuple[StudyImage, ...]:
+        return self.images + tuple(one for series in self.series for one in series.slices)
 
     @property
     def owner(self) -> str:
         """The unit whose rows are not independent: the patient, or else the study."""
         return f"patient:{self.patient_id}" if self.patient_id else f"study:{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierStudy:
+    """The patient's last study before this one, in the same split. Its own `earlier` is None."""
+
+    study: Study
+    report: str | None
 
 
 @dataclass(frozen=True, slots=True)

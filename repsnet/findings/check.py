@@ -13,6 +13,7 @@ from repsnet.text.words import words
 # What a sentence rests on: it states a planned finding; it denies only findings that the model can
 # detect; it is customary wording for the reader to confirm; or the reader wrote it.
 Basis = Literal["finding", "excluded", "unchecked", "reader"]
+Change = Literal["new", "worse", "better", "unchanged", "resolved"]  # since the earlier study
 
 _NONE = frozenset[str]()
 _EXTENT = ("location", "measurement")

@@ -9,6 +9,7 @@ from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.raster import displayable
+from repsnet.imaging.study import StudyImages
 from repsnet.inference.planning import given_answers
 from repsnet.models.task import Task
 
@@ -21,13 +22,15 @@ class StudyInput:
     answer, closed answers included. The pieces of one question join to exactly its final answer.
     """
 
-    images: Sequence[Image.Image] = ()
+    images: Sequence[Image.Image] | StudyImages = ()
     questions: Sequence[str] = ()
     context: str | None = None
     kinds: Sequence[Kind | None] | None = None  # one for each question
     heatmaps: bool = False
     on_text: Callable[[int, str], None] | None = None
     given: Mapping[str, str] = field(default_factory=dict)  # closed answers that the text follows
+    earlier: Sequence[Image.Image] | StudyImages = ()  # the patient's earlier study
+    earlier_report: str | None = None
 
 
 def parse_given(pairs: Iterable[str]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from repsnet.data.schema import Kind
-from repsnet.findings.check import Basis
+from repsnet.findings.check import Basis, Change
+from repsnet.imaging.study import Axis
 
 NOTICE = "A draft for a person to review. repsnet is not a medical device."
 UNFAMILIAR = "unlike anything that this model was trained on"  # in the warning about an image
@@ -73,6 +74,22 @@ class Skill(BaseModel):
     detects: bool  # if not, the finding is "not assessed"
 
 
+class KeySlice(BaseModel):
+    """A slice or frame that speaks for a finding."""
+
+    series: int  # its place in the reply's `series`
+    index: int  # from 0, among all of that series' slices in their order
+    score: float  # from 0 to 1
+
+
+class SeriesRead(BaseModel):
+    """Which slices of a series, or frames of a clip, the model read."""
+
+    axis: Axis
+    length: int
+    read: list[int]  # indices, as in `KeySlice`
+
+
 class PlannedFinding(BaseModel):
     """The plan's decision about one finding."""
 
@@ -81,6 +98,7 @@ class PlannedFinding(BaseModel):
     probability: float | None = None  # that it is present; None if not assessed or given
     attributes: dict[str, str] = {}  # such as {"side": "left"}, only where predicted
     skill: Skill | None = None
+    change: Change | None = None  # since the earlier study, if one was given
 
 
 class Answer(BaseModel):
@@ -102,11 +120,13 @@ class Answer(BaseModel):
     words: list[Word] = []  # of generated text
     sentences: list[Sentence] = []  # of generated text
     heatmaps: list[Heatmap] = []  # when asked for
+    slices: list[KeySlice] = []  # that speak for a closed answer, strongest first
 
 
 class Reply(BaseModel):
     model: str  # the model's fingerprint
     answers: list[Answer]
+    series: list[SeriesRead] = []
     warnings: list[str] = []
     degraded: bool = False  # a part of the index did not answer
     notice: str = NOTICE
@@ -131,6 +151,7 @@ class Report(BaseModel):
     model: str
     template: str  # its name
     sections: list[Section]
+    series: list[SeriesRead] = []
     warnings: list[str] = []
     degraded: bool = False
     notice: str = NOTICE

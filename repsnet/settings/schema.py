@@ -35,6 +35,8 @@ Metric = Literal[
     "findings_f1_all",
 ]
 
+Window = Literal["brain", "subdural", "stroke", "lung", "soft-tissue", "liver", "bone"]
+
 
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -56,6 +58,13 @@ class AugmentConfig(Config):
 class ImagesConfig(Config):
     size: Annotated[int, Field(ge=32, le=2048)] = 224
     """Images are resized to this square, never cropped."""
+    windows: Annotated[tuple[Window, ...], Field(max_length=3)] = ("lung", "soft-tissue", "bone")
+    """A CT is read through these, one to a colour channel. With none, through the file's own."""
+    pooling: Literal["key-slices", "even"] = "key-slices"
+    """`key-slices` reads a series or clip up to `max_slices`, and keeps the slices that speak most
+    for each finding. `even` reads 16 images of a study, evenly spaced."""
+    max_slices: Annotated[int, Field(ge=16, le=2048)] = 2048
+    """Of a study, under `key-slices`. More are thinned evenly, and the reply says so."""
     augment: AugmentConfig = AugmentConfig()
 
 
@@ -228,6 +237,8 @@ class ModelConfig(Config):
     """Outside the backbones."""
     context: bool = True
     """Read each study's context, if the data has any."""
+    earlier: bool = True
+    """Read the patient's earlier study and its report, if the data links any."""
     blind: bool = False
     """Give the model no image: a control."""
     contrast: ContrastConfig = ContrastConfig()

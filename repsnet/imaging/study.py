@@ -1,0 +1,47 @@
+"""A study's images with their roles: still images, and series that are decoded as they are read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Axis = Literal["space", "time"]  # a volume's slices, or a clip's frames
+
+
+@dataclass(frozen=True, slots=True)
+class SlicePosition:
+    """Where a slice lies in its series. A clip's frames are slices in time."""
+
+    index: int  # from 0, among all of the source's slices, whether or not they were kept
+    offset: float | None = None  # from the first: millimetres along the normal, or seconds
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One decoded image."""
+
+    image: Image.Image  # as a viewer shows it: 8-bit "L" or "RGB"
+    hounsfield: NDArray[np.int16] | None = None  # a CT's values, pixel for pixel
+    spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
+
+
+@dataclass(frozen=True)
+class Series:
+    """Slices in their order. `read` takes rising indices into `positions`, and streams those."""
+
+    axis: Axis
+    positions: Sequence[SlicePosition]
+    length: int  # of the source; `positions` has fewer where a long clip was thinned
+    read: Callable[[Sequence[int]], Iterator[Frame]]
+
+
+@dataclass(frozen=True)
+class StudyImages:
+    """All that one study shows, before any model's sampling and windows."""
+
+    stills: Sequence[Frame] = ()
+    series: Sequence[Series] = ()
+    warnings: Sequence[str] = ()  # what was left out, and why
