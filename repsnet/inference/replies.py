@@ -32,8 +32,17 @@ class Neighbour(BaseModel):
 class Heatmap(BaseModel):
     """Grad-CAM on a grid that covers one whole image. A study's strongest cell is 1."""
 
-    image: int  # its place among the study's images
+    image: int  # its place among the study's still images, or else its index in `series`
     rows: list[list[float]]
+    series: int | None = None  # of a slice, as in `KeySlice`
+
+
+class KeySlice(BaseModel):
+    """A slice or frame that speaks for a finding."""
+
+    series: int  # its place in the reply's `series`
+    index: int  # from 0, among all of that series' slices in their order
+    score: float  # from 0 to 1
 
 
 class Word(BaseModel):
@@ -59,6 +68,7 @@ class Sentence(BaseModel):
     basis: Basis = "unchecked"
     findings: list[str] = []  # the names of those that it states, or else denies
     heatmaps: list[Heatmap] = []
+    slices: list[KeySlice] = []  # that speak for the findings that it states, strongest first
 
 
 class Skill(BaseModel):
@@ -72,14 +82,6 @@ class Skill(BaseModel):
     specificity: float | None
     precision: float | None
     detects: bool  # if not, the finding is "not assessed"
-
-
-class KeySlice(BaseModel):
-    """A slice or frame that speaks for a finding."""
-
-    series: int  # its place in the reply's `series`
-    index: int  # from 0, among all of that series' slices in their order
-    score: float  # from 0 to 1
 
 
 class SeriesRead(BaseModel):
@@ -127,6 +129,7 @@ class Reply(BaseModel):
     model: str  # the model's fingerprint
     answers: list[Answer]
     series: list[SeriesRead] = []
+    compared: bool = False  # with an earlier study, which the model read
     warnings: list[str] = []
     degraded: bool = False  # a part of the index did not answer
     notice: str = NOTICE
@@ -135,6 +138,7 @@ class Reply(BaseModel):
 class Similar(BaseModel):
     model: str
     cases: list[Neighbour]  # nearest first
+    series: list[SeriesRead] = []
     warnings: list[str] = []
     degraded: bool = False
     notice: str = NOTICE
@@ -152,6 +156,7 @@ class Report(BaseModel):
     template: str  # its name
     sections: list[Section]
     series: list[SeriesRead] = []
+    compared: bool = False  # with an earlier study, which the model read
     warnings: list[str] = []
     degraded: bool = False
     notice: str = NOTICE

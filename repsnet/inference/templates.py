@@ -96,6 +96,8 @@ def filled(template: Template, reply: Reply) -> Report:
         model=reply.model,
         template=template.name,
         sections=[Section(title=asked.title, answer=answer) for asked, answer in pairs],
+        series=reply.series,
+        compared=reply.compared,
         warnings=reply.warnings,
         degraded=reply.degraded,
     )

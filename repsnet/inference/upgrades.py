@@ -44,8 +44,14 @@ def upgraded_card(model: Artefact, card: dict[str, Any], index: str) -> dict[str
 
 
 def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Of a model of format 2 or a run of format 1: reports as written, and 13 chest findings."""
+    """Of a model of format 2 or a run of format 1.
+
+    It learned reports as written and 13 chest findings, from 16 images of one study at most, each
+    through its file's own window.
+    """
     settings["text"]["clean_reports"] = False
+    settings["images"] |= {"pooling": "even", "windows": []}
+    settings["model"]["earlier"] = False
     if (findings := settings["model"]["findings"])["derive"]:
         findings |= {"vocabulary": "chest", "group": "core"}
     return settings
