@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from repsnet.imaging.identity import Identity
 
 Axis = Literal["space", "time"]  # a volume's slices, or a clip's frames
 
@@ -19,12 +21,19 @@ class SlicePosition:
     offset: float | None = None  # from the first: millimetres along the normal, or seconds
 
 
+class Place(NamedTuple):
+    """Which of a study's images."""
+
+    series: int | None  # None for a still
+    at: int  # into the stills, or into the series' `positions`
+
+
 @dataclass(frozen=True)
 class Frame:
     """One decoded image."""
 
     image: Image.Image  # as a viewer shows it: 8-bit "L" or "RGB"
-    hounsfield: NDArray[np.int16] | None = None  # a CT's values, pixel for pixel
+    hounsfield: NDArray[np.int16] | None = None  # a CT's values, pixel for pixel; from -1024 up
     spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
 
 
@@ -45,3 +54,7 @@ class StudyImages:
     stills: Sequence[Frame] = ()
     series: Sequence[Series] = ()
     warnings: Sequence[str] = ()  # what was left out, and why
+    # What `images.pooling=even` reads, in its order. It depends on how the images were split
+    # into files, which only a reader knows. With None, each still and series gets an equal share.
+    even: Sequence[Place] | None = None
+    identity: Identity = Identity()  # noqa: RUF009  # frozen
