@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, Protocol
 
@@ -65,14 +65,15 @@ class ImageBatch:
 
     images: NDArray[np.float16] | NDArray[np.uint8]  # no tensor: those travel through /dev/shm
     counts: list[int]
+    earlier: list[int] = field(default_factory=list)  # their images follow all the others
 
-    def __getstate__(self) -> tuple[NDArray[Any], NDArray[np.intp], list[int]]:
+    def __getstate__(self) -> tuple[dict[str, Any], NDArray[np.intp]]:
         """Keeps the memory layout between processes: a convolution's rounding depends on it."""
         axes = np.argsort(self.images.strides, stable=True)[::-1]
-        return self.images.transpose(axes), np.argsort(axes), self.counts
+        return vars(self) | {"images": self.images.transpose(axes)}, np.argsort(axes)
 
-    def __setstate__(self, state: tuple[NDArray[Any], NDArray[np.intp], list[int]]) -> None:
-        vars(self).update(images=state[0].transpose(state[1]), counts=state[2])
+    def __setstate__(self, state: tuple[dict[str, Any], NDArray[np.intp]]) -> None:
+        vars(self).update(state[0], images=state[0]["images"].transpose(state[1]))
 
 
 class CacheMissError(Exception):
@@ -82,8 +83,9 @@ class CacheMissError(Exception):
 class ImageFeatures:
     """Encodes images. A frozen backbone's features for a dataset are cached."""
 
-    def __init__(self, vision: ImageEncoder, settings: Settings) -> None:
-        self._vision, self._settings = vision, settings
+    def __init__(self, vision: ImageEncoder, settings: Settings, *, earlier: bool = False) -> None:
+        self._vision, self._settings, self._earlier = vision, settings, earlier
+        self.sampling = settings.images
         self.cached = self._settings.caches_features and not self._settings.model.blind
         self.kept: LRUCache[str, Image.Image] = LRUCache(
             max(1, _KEPT_BYTES // (4 * self._settings.images.size**2))
@@ -120,18 +122,26 @@ class ImageFeatures:
     ) -> ImageBatch:
         """The part that a data loader does. `seeds`, one a study, turn on augmentation."""
         images: NDArray[np.float16] | NDArray[np.uint8]
+        before = [one.earlier.study if self._earlier and one.earlier else None for one in studies]
+        counts = [len(study.images) for study in studies]
+        earlier = [len(one.images) if one else 0 for one in before] if any(before) else []
+        if seeds:
+            seeds = [*seeds, *(seed for seed, one in zip(seeds, before) if one)]
+        studies = [*studies, *filter(None, before)]
         if self.cached:
             images = self._read_cached(dataset, [i.sha256 for one in studies for i in one.images])
         else:
             each = partial(self._images, dataset)
             decoded = self._readers.map(each, studies, seeds or [None] * len(studies))
             images = _stacked(image for study in decoded for image in study)
-        return ImageBatch(images, [len(study.images) for study in studies])
+        return ImageBatch(images, counts, earlier)
 
     def of_batch(self, batch: ImageBatch) -> ImageTokens:
         read, device = torch.from_numpy(batch.images), self._vision.device
         tokens = upload(read, device).float() if self.cached else self._encode(read)
-        return ImageTokens.of(tokens, batch.counts)
+        own = sum(batch.counts)
+        earlier = ImageTokens.of(tokens[own:], batch.earlier) if batch.earlier else None
+        return ImageTokens.of(tokens[:own], batch.counts).with_earlier(earlier)
 
     def missing(self, studies: Iterable[Study]) -> list[str]:
         """The hashes of the images that the cache should hold and does not."""

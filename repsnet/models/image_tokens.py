@@ -1,15 +1,48 @@
 """A batch of studies' image tokens, and their standardisation."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d
 
+from repsnet.imaging.study import Axis
 from repsnet.models.transfer import gather_padded, length_mask, spans
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRole:
+    """What one of the images that a model sees is: a still image, or a slice of a series."""
+
+    series: int | None  # None for a still image
+    index: int  # the still image's place, or the slice's among all of its series'
+    axis: Axis | None = None
+    place: float = 0.0  # along its series, from 0 to 1
+    key: bool = False  # kept for its score, and not as one of an even sample
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredSlice:
+    series: int
+    index: int
+    score: float  # from 0 to 1
+
+
+@dataclass(frozen=True, slots=True)
+class StudyLayout:
+    """The roles of one study's images, and what all the slices that were read say."""
+
+    roles: tuple[ImageRole, ...]  # the still images come first
+    # By (field, label), strongest first. A slice need not be among the images.
+    key_slices: Mapping[tuple[int, int], tuple[ScoredSlice, ...]] = field(default_factory=dict)
+    evidence: tuple[float, ...] = ()  # log likelihood ratios for `task.scored`, if slices were
+
+    @classmethod
+    def of_stills(cls, count: int) -> Self:
+        return cls(tuple(ImageRole(None, index) for index in range(count)))
 
 
 @dataclass(frozen=True)
@@ -19,17 +52,31 @@ class ImageTokens:
     tokens: Tensor  # (studies, images, 1 + regions, channels); the first sums up the image
     mask: Tensor  # (studies, images)
     counts: Sequence[int]  # each study's images, which the host need not read from `mask`
+    layouts: Sequence[StudyLayout] = ()  # one for each study; by default, of still images
+    earlier: "ImageTokens | None" = None  # has a row for each study, with no image if it has none
+
+    def __post_init__(self) -> None:
+        if not self.layouts:
+            vars(self)["layouts"] = [StudyLayout.of_stills(count) for count in self.counts]
 
     @classmethod
-    def of(cls, tokens: Tensor, counts: list[int]) -> Self:
+    def of(cls, tokens: Tensor, counts: list[int], layouts: Sequence[StudyLayout] = ()) -> Self:
         padded = gather_padded(tokens, spans(counts), max(counts))
-        return cls(padded, length_mask(counts, max(counts), tokens.device), counts)
+        return cls(padded, length_mask(counts, max(counts), tokens.device), counts, layouts)
 
     @classmethod
     def joined(cls, studies: Sequence["ImageTokens"]) -> Self:
         """A batch of these, which hold one study each."""
         tokens = [images.tokens[0] for images in studies]
-        return cls.of(torch.cat(tokens), [len(own) for own in tokens])
+        layouts = [images.layouts[0] for images in studies]
+        batch = cls.of(torch.cat(tokens), [len(own) for own in tokens], layouts)
+        if not any(images.earlier for images in studies):
+            return batch
+        nothing = cls(batch.tokens[:1, :0], batch.mask[:1, :0], [0])
+        return batch.with_earlier(cls.joined([images.earlier or nothing for images in studies]))
+
+    def with_earlier(self, earlier: "ImageTokens | None") -> Self:
+        return replace(self, earlier=earlier)
 
 
 def pool_regions(regions: Tensor, grid: int) -> Tensor:
@@ -50,11 +97,12 @@ class NormalisedFeatures:
     regions: Tensor  # (studies, images, grid², channels)
     whole: Tensor  # (studies, images, 2 * channels)
     mask: Tensor  # (studies, images)
+    layouts: Sequence[StudyLayout] = ()
 
     @property
     def study(self) -> Tensor:
         """(studies, 2 * channels), whatever the number and order of the images."""
-        weights = self.mask / self.mask.sum(dim=1, keepdim=True)
+        weights = self.mask / self.mask.sum(dim=1, keepdim=True).clamp(min=1)
         return (self.whole * weights[..., None]).sum(dim=1)
 
 
@@ -89,6 +137,7 @@ class Standardiser(nn.Module):
             (regions - self.region_mean) / self.region_std,
             (whole - self.whole_mean) / self.whole_std,
             images.mask,
+            images.layouts,
         )
 
 
