@@ -1,4 +1,4 @@
-"""Attribute words in a sentence, such as a side or a size, and the mention that each describes."""
+"""Attribute words in a sentence, such as a side or a change, and the mention each describes."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from repsnet.findings.phrases import fold, plain
 from repsnet.findings.rules import Mention, ParsedSentence, Rules, inside, outermost
+from repsnet.findings.vocabulary import Change
 from repsnet.text.sentences import Span
 
 Detail = tuple[str, str]  # attribute, value
@@ -20,6 +21,10 @@ class AttributeReader:
             )
             for attribute, values in vocabulary.attributes.items()
             for value, words in values.items()
+        }
+        self._changes = {
+            change: rules.matcher(words, f"changes, {change}")
+            for change, words in vocabulary.changes.items()
         }
         self._separators = rules.matcher([*vocabulary.separators, ","], "separators")
         self._free = {
@@ -49,8 +54,7 @@ class AttributeReader:
         mentions, words = sentence.mentions(), self._words(sentence)
         if not (mentions and words):
             return frozenset()
-        separators = self._separators.spans(sentence.text)
-        starts = sorted({start for start, _ in separators}.union(sentence.clause_starts))
+        separators, starts = self._phrases(sentence)
         known = outermost([*words, *separators])
         return frozenset(
             (mention.finding, attribute, value)
@@ -60,12 +64,44 @@ class AttributeReader:
             if mention.certainty != "negative" and attribute in self._applies[mention.finding]
         )
 
+    def change_cues(self, folded: str) -> dict[Span, Change]:
+        """A cue inside a longer one gives way to it, as "resolved" does to "partly resolved"."""
+        cues = {span: change for change, one in self._changes.items() for span in one.spans(folded)}
+        return {span: cues[span] for span in outermost(cues)}
+
+    def changes(self, sentence: ParsedSentence) -> frozenset[tuple[str | None, Change]]:
+        """(finding, change) for each cue. The finding is None where the cue describes none."""
+        mentions, cues = sentence.mentions(), self.change_cues(sentence.text)
+        separators, starts = self._phrases(sentence)
+        # A cue is one phrase, whatever it holds: "no change", "compared with".
+        starts = [at for at in starts if not any(start < at < end for start, end in cues)]
+        bare = outermost([*cues, *separators])
+        known = outermost([*bare, *self._words(sentence)])
+        found: set[tuple[str | None, Change]] = set()
+        for cue, change in cues.items():
+            described = self._described(
+                cue, mentions, starts, sentence.text, bare, looks_back=True
+            ) or self._described(cue, mentions, starts, sentence.text, known)
+            # "No new effusion" is no change, and only what is absent has resolved.
+            fitting = [
+                one.finding
+                for one in described
+                if (one.certainty == "negative") == (change == "resolved")
+            ]
+            found.update((finding, change) for finding in fitting or [None])
+        return frozenset(found)
+
     def combined(self, attribute: str, values: set[str]) -> str | None:
         """The one value that stands for all of these. A small and a large one have no size."""
         if len(values) == 1:
             return next(iter(values))
         wholes = self._vocabulary.combinations.get(attribute, {}).items()
         return next((whole for whole, parts in wholes if values <= {whole, *parts}), None)
+
+    def _phrases(self, sentence: ParsedSentence) -> tuple[list[Span], list[int]]:
+        """The separators, and where each phrase starts."""
+        separators = self._separators.spans(sentence.text)
+        return separators, sorted({start for start, _ in separators}.union(sentence.clause_starts))
 
     def _words(self, sentence: ParsedSentence) -> dict[Span, list[Detail]]:
         # The "small" of "small bowel obstruction" is no size.
@@ -88,6 +124,8 @@ class AttributeReader:
         starts: list[int],
         text: str,
         known: list[Span],
+        *,
+        looks_back: bool = False,
     ) -> list[Mention]:
         """The mentions around the word, or else the next one in its phrase, or the last before."""
         if around := [one for one in mentions if one.start <= word[0] < one.end]:
@@ -105,5 +143,5 @@ class AttributeReader:
             letters = (i for i in range(start, end) if text[i].isalnum())
             if not all(inside((i, i + 1), known) for i in letters):
                 return []
-            nearest = following or preceding
+            nearest = (preceding or following) if looks_back else (following or preceding)
         return [one for one in nearest if one.start == nearest[0].start]

@@ -1,19 +1,19 @@
 """The check: text is read back with the vocabulary, and revised until it says what was planned."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from repsnet.findings.cleaning import Cleaner
 from repsnet.findings.labeller import Labeller
 from repsnet.findings.phrasebook import Phrasebook
+from repsnet.findings.vocabulary import Change as Change
 from repsnet.text.sentences import join_sentences, sentence_spans
 from repsnet.text.words import words
 
 # What a sentence rests on: it states a planned finding; it denies only findings that the model can
 # detect; it is customary wording for the reader to confirm; or the reader wrote it.
 Basis = Literal["finding", "excluded", "unchecked", "reader"]
-Change = Literal["new", "worse", "better", "unchanged", "resolved"]  # since the earlier study
 
 _NONE = frozenset[str]()
 _EXTENT = ("location", "measurement")
@@ -25,6 +25,7 @@ class Statement:
 
     hedged: bool = False
     attributes: Mapping[str, str] = field(default_factory=dict)
+    change: Change | None = None  # any but "resolved"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class Plan:
 
     present: Mapping[str, Statement] = field(default_factory=dict)
     absent: frozenset[str] = _NONE  # those that the model, or the reader, can vouch for
+    resolved: frozenset[str] = _NONE  # those of `absent` that the earlier study had
+
+    @property
+    def changes(self) -> dict[str, Change]:
+        gone: dict[str, Change] = dict.fromkeys(sorted(self.resolved), "resolved")
+        return {name: one.change for name, one in self.present.items() if one.change} | gone
+
+    def without_changes(self) -> "Plan":
+        present = {name: replace(one, change=None) for name, one in self.present.items()}
+        return Plan(present, self.absent)
 
 
 @dataclass(frozen=True)
@@ -56,20 +67,30 @@ class Checker:
     def __init__(self, labeller: Labeller | None, phrasebook: Phrasebook) -> None:
         self.labeller, self.phrasebook = labeller, phrasebook
         self.cleaner = Cleaner(labeller, phrasebook.common_words)
+        self.comparing_cleaner = Cleaner(labeller, phrasebook.common_words, earlier=True)
 
     def revise(
-        self, text: str, plan: Plan | None, *, kept: Collection[str] = (), partial: bool = False
+        self,
+        text: str,
+        plan: Plan | None,
+        *,
+        earlier: bool = False,
+        kept: Collection[str] = (),
+        partial: bool = False,
     ) -> CheckedText:
         """Leave out the sentences that go against the plan, and add those that it lacks.
 
+        Unless an `earlier` study was read, nothing compares, whatever the text or the plan says.
         The sentences in `kept` are a reader's, and stay. A `partial` text is still being written:
         its result is the start of whatever the whole text will give.
         """
-        revision, readers = _Revision(self, plan), set(map(_key, kept))
+        plan = plan.without_changes() if plan and not earlier else plan
+        revision, readers = _Revision(self, plan, earlier), set(map(_key, kept))
         spans = sentence_spans(text)
         for start, end in spans:
             if _key(text[start:end]) in readers:
                 revision.stated |= self.present(text[start:end])
+                revision.resolved |= self.resolved(text[start:end])
         offset = 0
         for start, end in spans[:-1] if partial else spans:
             sentence, gap, offset = text[start:end], text[offset:start], end
@@ -78,12 +99,15 @@ class Checker:
                 continue
             if not self.present(sentence):
                 revision.add_missing_findings()  # findings lead, where a reader looks first
+                if not self.resolved(sentence):
+                    revision.add_missing_resolutions()
             if revision.accepts(sentence):
                 revision.add(sentence, start, gap)
             else:
                 revision.leave_out(sentence)
         if not partial:
             revision.add_missing_findings()
+            revision.add_missing_resolutions()
             revision.add_missing_denials()
         return revision.result
 
@@ -93,11 +117,23 @@ class Checker:
     def denied(self, sentence: str) -> frozenset[str]:
         return self.labeller.denied(sentence) if self.labeller else _NONE
 
+    def resolved(self, sentence: str) -> frozenset[str]:
+        changes = self.labeller.changes(sentence) if self.labeller else {}
+        return frozenset(name for name, change in changes.items() if change == "resolved")
+
     def word(self, finding: str, statement: Statement) -> str:
         """The team's most used sentence that says just this, or else the vocabulary's."""
-        own = (one for one in self.phrasebook.statements if self.present(one) == {finding})
+        sentences = self.phrasebook.changes if statement.change else self.phrasebook.statements
+        own = (one for one in sentences if self.present(one) == {finding})
         exact = (one for one in own if self.says(one, {finding: statement}))
         return next(exact, None) or self._plainly(finding, statement)
+
+    def word_resolution(self, finding: str) -> str | None:
+        """As `word`. A side or a size would be the earlier study's, which nothing has predicted."""
+        assert self.labeller is not None
+        own = (one for one in self.phrasebook.changes if self.resolved(one) == {finding})
+        exact = (one for one in own if not self.labeller.details(one))
+        return next(exact, None) or self.labeller.resolution(finding)
 
     def says(self, sentence: str, planned: Mapping[str, Statement]) -> bool:
         """Whether it states only planned findings, as surely as planned and in as much detail."""
@@ -107,32 +143,37 @@ class Checker:
             return False
         plain = {name: self._plainly(name, planned[name]) for name in stated}
         certainty, attributes = labeller.label(sentence), labeller.attributes(sentence)
+        changes = labeller.changes(sentence)
         allowed = frozenset[tuple[str, str]]().union(*map(labeller.details, plain.values()))
         return labeller.details(sentence) <= allowed and all(
             certainty[name] == labeller.label(model).get(name)
             and attributes[name] == labeller.attributes(model).get(name)
+            and changes.get(name) == planned[name].change
             for name, model in plain.items()
         )
 
     def _plainly(self, finding: str, statement: Statement) -> str:
         assert self.labeller is not None
-        return self.labeller.statement(finding, statement.attributes, hedged=statement.hedged)
+        return self.labeller.statement(
+            finding, statement.attributes, hedged=statement.hedged, change=statement.change
+        )
 
 
 class _Revision:
     """A revised text, built sentence by sentence with no look-ahead, so that it can stream."""
 
-    def __init__(self, checker: Checker, plan: Plan | None) -> None:
+    def __init__(self, checker: Checker, plan: Plan | None, earlier: bool) -> None:
         self._checker, self._plan = checker, plan
+        self._cleaner = checker.comparing_cleaner if earlier else checker.cleaner
         self._seen: set[tuple[str, ...]] = set()
         self.result = CheckedText()
-        self.stated = self.denied = _NONE
+        self.stated = self.denied = self.resolved = _NONE
         self._to_deny = self._retracted = _NONE
 
     def accepts(self, sentence: str) -> bool:
         checker, plan = self._checker, self._plan
         key, stated, denied = _key(sentence), checker.present(sentence), checker.denied(sentence)
-        if not key or key in self._seen or not checker.cleaner.is_clean(sentence):
+        if not key or key in self._seen or not self._cleaner.is_clean(sentence):
             return False
         if denied & (self.stated | stated) or stated & self.denied:
             return False
@@ -140,6 +181,11 @@ class _Revision:
             return True
         if denied & plan.present.keys():
             return False
+        if checker.labeller.compares(sentence):
+            if not checker.labeller.compares_only(sentence, plan.changes):
+                return False
+            if not stated:
+                return not (denied & self.resolved or checker.labeller.details(sentence))
         if stated:  # its basis would vouch for whatever it also denies
             new = not stated <= self.stated
             return new and denied <= plan.absent and checker.says(sentence, plan.present)
@@ -154,6 +200,7 @@ class _Revision:
         stated, denied = self._checker.present(sentence), self._checker.denied(sentence)
         self._seen.add(_key(sentence))
         self.stated, self.denied = self.stated | stated, self.denied | denied
+        self.resolved |= self._checker.resolved(sentence)
         before = self.result.text
         text = before + gap + sentence if before and "\n" in gap else _joined(before, sentence)
         basis = basis or self._basis(stated, denied)
@@ -176,6 +223,13 @@ class _Revision:
         for finding, statement in self._plan.present.items() if self._plan else ():
             if finding not in self.stated:
                 self.add(self._checker.word(finding, statement))
+
+    def add_missing_resolutions(self) -> None:
+        for finding in sorted(
+            self._plan.resolved - self.resolved - self.stated if self._plan else ()
+        ):
+            if sentence := self._checker.word_resolution(finding):
+                self.add(sentence)
 
     def add_missing_denials(self) -> None:
         """Restore denials that were dropped with a sentence, such as "No effusion or edema"."""

@@ -1,13 +1,14 @@
 """Takes out of a report what no image can show, and what could identify a patient."""
 
 import re
-from collections.abc import Collection, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
+from functools import lru_cache, partial
 from itertools import pairwise
 
 from repsnet.findings.labeller import Certainty, Labeller
 from repsnet.findings.names import Term, adjoin, common_words, terms
 from repsnet.findings.shortening import bold_cuts, run_on, safe_cuts
+from repsnet.findings.vocabulary import Change
 from repsnet.text.identifiers import identifiers_in
 from repsnet.text.sentences import Span, join_sentences, sentence_spans
 from repsnet.text.words import STOP_WORDS, words
@@ -30,11 +31,14 @@ class Cleaner:
     """Judges sentences, and rewrites or leaves out those that must not reach another's draft.
 
     `common` is what `common_words` gave for the training reports. Without a labeller, only
-    placeholders, identifiers, and rare names and numbers are found.
+    placeholders, identifiers, and rare names and numbers are found. `earlier` is for text that
+    comes with its earlier study, and keeps the comparisons.
     """
 
-    def __init__(self, labeller: Labeller | None, common: Collection[str]) -> None:
-        self._labeller = labeller
+    def __init__(
+        self, labeller: Labeller | None, common: Collection[str], *, earlier: bool = False
+    ) -> None:
+        self._labeller, self._earlier = labeller, earlier
         attributes = labeller.vocabulary.attributes.values() if labeller else ()
         phrases = (phrase for values in attributes for some in values.values() for phrase in some)
         self._adjectives = {term.word for phrase in phrases for term in terms(phrase)}
@@ -44,8 +48,9 @@ class Cleaner:
         self._passes = lru_cache(_CACHED)(self._is_clean)
         self._rewritten = lru_cache(_CACHED)(self._rewrite)
 
-    def __reduce__(self) -> tuple[type["Cleaner"], tuple[Labeller | None, frozenset[str]]]:
-        return Cleaner, (self._labeller, self._common)  # Ray copies it to workers, without caches
+    def __reduce__(self) -> tuple[Callable[..., "Cleaner"], tuple[object, ...]]:
+        # Ray copies it to workers, without the caches.
+        return partial(Cleaner, earlier=self._earlier), (self._labeller, self._common)
 
     def is_clean(self, sentence: str) -> bool:
         """Whether the sentence can stand in any patient's draft."""
@@ -88,7 +93,7 @@ class Cleaner:
             labeller is not None
             and (
                 labeller.has_placeholder(sentence)
-                or labeller.compares(sentence)
+                or (not self._earlier and labeller.compares(sentence))
                 or labeller.unsupported(sentence)
             )
         )
@@ -146,6 +151,7 @@ class Cleaner:
                 len(words(form)) > 1
                 and self._passes(form, strict or _lacks_capitals(form))
                 and self._findings(form) == self._findings(sentence)
+                and self._changes(form) == self._changes(sentence)
             ):
                 return form
         return None
@@ -153,7 +159,9 @@ class Cleaner:
     def _forms(self, sentence: str, strict: bool) -> Iterator[str]:
         """Rewrites of the sentence, those that keep most first."""
         labeller = self._labeller
-        plain = labeller.without_comparison(sentence) if labeller else sentence
+        plain = sentence
+        if labeller and not self._changes(sentence):
+            plain = labeller.without_comparison(sentence)
         forms = [plain, *safe_cuts(plain, lambda part: self._passes(part.strip(), strict))]
         yield from forms
         yield from run_on(plain)
@@ -170,6 +178,9 @@ class Cleaner:
     def _findings(self, sentence: str) -> dict[str, Certainty]:
         return {name: one for name, one in self._label(sentence).items() if one != "negative"}
 
+    def _changes(self, sentence: str) -> dict[str, Change]:
+        return self._labeller.changes(sentence) if self._labeller and self._earlier else {}
+
     def _all_labels(self, sentence: str) -> dict[str, Certainty]:
         """The sentence's labels, with what it denies through a normal statement."""
         denied = self._labeller.denied(sentence) if self._labeller else ()
@@ -177,22 +188,30 @@ class Cleaner:
         return negative | self._label(sentence)
 
     def _statements(self, sentence: str, stated: Collection[tuple[str, Certainty]]) -> list[str]:
-        """A plain sentence for each finding of this one that is not stated elsewhere."""
-        new = [label for label in self._findings(sentence).items() if label not in stated]
-        if self._labeller is None or not new:
+        """A plain sentence for each finding of this one that changed or is stated nowhere else."""
+        labeller, changes = self._labeller, self._changes(sentence)
+        found = self._findings(sentence).items()
+        new = [label for label in found if label not in stated or label[0] in changes]
+        if labeller is None or not (new or changes):
             return []
-        attributes = self._labeller.attributes(sentence)
+        attributes = labeller.attributes(sentence)
+        gone = (labeller.resolution(name) for name in changes if changes[name] == "resolved")
         return [
-            _statement(self._labeller, name, certainty, tuple(attributes[name].items()))
+            _statement(labeller, name, certainty, (*attributes[name].items(),), changes.get(name))
             for name, certainty in new
-        ]
+        ] + [*filter(None, gone)]
 
 
 @lru_cache(maxsize=4096)
 def _statement(
-    labeller: Labeller, name: str, certainty: Certainty, attributes: tuple[tuple[str, str], ...]
+    labeller: Labeller,
+    name: str,
+    certainty: Certainty,
+    attributes: tuple[tuple[str, str], ...],
+    change: Change | None,
 ) -> str:
-    return labeller.statement(name, dict(attributes), hedged=certainty == "uncertain")
+    hedged = certainty == "uncertain"
+    return labeller.statement(name, dict(attributes), hedged=hedged, change=change)
 
 
 def _finding_words(labeller: Labeller | None) -> set[str]:

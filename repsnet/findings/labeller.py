@@ -12,7 +12,7 @@ from repsnet.findings import wording
 from repsnet.findings.attributes import AttributeReader
 from repsnet.findings.phrases import fold, unfold
 from repsnet.findings.rules import Certainty, Mention, ParsedSentence, Rules
-from repsnet.findings.vocabulary import FindingsVocabulary
+from repsnet.findings.vocabulary import Change, FindingsVocabulary
 from repsnet.text.sentences import sentence_spans, split_sentences
 
 __all__ = ["Certainty", "Labeller", "Mention", "labeller_for"]
@@ -42,6 +42,7 @@ class Labeller:
         self._denied = cached(self._denied_by)
         self._attributes = cached(lambda folded: reader.of_findings(ParsedSentence(rules, folded)))
         self._details = cached(lambda folded: reader.details(ParsedSentence(rules, folded)))
+        self._changes = cached(self._changes_in)
 
     def __reduce__(self) -> tuple[Callable[..., "Labeller"], tuple[FindingsVocabulary]]:
         return labeller_for, (self.vocabulary,)  # Ray copies it to workers, without the caches
@@ -84,6 +85,31 @@ class Labeller:
                 found[finding][attribute] = combined
         return found
 
+    def changes(self, text: str) -> dict[str, Change]:
+        """How each finding has changed, where the text says one thing. A resolved one is absent."""
+        said = defaultdict(set)
+        for sentence in self._folded(text):
+            for finding, change in self._changes(sentence):
+                if finding:
+                    said[finding].add(change)
+        present = self.present(text)
+        return {
+            finding: change
+            for finding, (change, *others) in sorted(said.items())
+            if not others and (finding in present) != (change == "resolved")
+        }
+
+    def compares_only(self, sentence: str, changes: Mapping[str, Change]) -> bool:
+        """Whether each finding that it names, and nothing else, has changed as these say."""
+        named = {(finding, changes.get(finding)) for finding in self.label(sentence)}
+        return bool(named) and self._changes(fold(sentence)) == named
+
+    def comparing_words(self, sentence: str) -> str:
+        """The parts of the sentence that compare, folded."""
+        folded = fold(sentence)
+        spans = [*self._comparisons.spans(folded), *self._reader.change_cues(folded)]
+        return " ".join(folded[start:end] for start, end in spans)
+
     def details(self, sentence: str) -> frozenset[tuple[str, str]]:
         """Every (attribute, value), ("location", text) and ("measurement", text) in it."""
         return self._details(fold(sentence))
@@ -103,7 +129,10 @@ class Labeller:
 
     def compares(self, text: str) -> bool:
         """Whether the text compares with an earlier study."""
-        return any(map(self._comparisons.spans, self._folded(text)))
+        return any(
+            self._comparisons.spans(sentence) or any(name for name, _ in self._changes(sentence))
+            for sentence in self._folded(text)
+        )
 
     def has_placeholder(self, text: str) -> bool:
         return bool(self._placeholders.spans(fold(text)))
@@ -131,11 +160,17 @@ class Labeller:
         attributes: Mapping[str, str] = MappingProxyType({}),
         *,
         hedged: bool = False,
+        change: Change | None = None,
     ) -> str:
         """A sentence that reads back as just this finding, with the attributes that apply to it."""
         applying = self.vocabulary.attributes_of(finding)
         wanted = {name: attributes[name] for name in applying if name in attributes}
         label = {finding: "uncertain" if hedged else "positive"}
+        if change:
+            for option in wording.statements(self.vocabulary, finding, wanted, hedged, change):
+                read = self.label(option), self.attributes(option), self.changes(option)
+                if read == (label, {finding: wanted}, {finding: change}):
+                    return option
         options = list(wording.statements(self.vocabulary, finding, wanted, hedged))
         exact = (
             option
@@ -149,6 +184,17 @@ class Labeller:
         options = wording.denials(self.vocabulary, finding)
         exact = (one for one in options if self.denied(one) == {finding} and not self.present(one))
         return next(exact, None)
+
+    def resolution(self, finding: str) -> str | None:
+        """A sentence that says just that this finding has resolved, if the vocabulary can."""
+        options = wording.resolutions(self.vocabulary, finding)
+        exact = (one for one in options if self.changes(one) == {finding: "resolved"})
+        return next((one for one in exact if self.denied(one) == {finding}), None)
+
+    def _changes_in(self, folded: str) -> frozenset[tuple[str | None, Change]]:
+        if not self._reader.change_cues(folded):
+            return frozenset()
+        return self._reader.changes(ParsedSentence(self._rules, folded))
 
     def _denied_by(self, folded: str) -> frozenset[str]:
         mentions = self._mentions(folded)

@@ -22,6 +22,7 @@ class Phrasebook(BaseModel):
     common_words: list[str] = []
     statements: list[str] = []  # each states one finding, and adds nothing to it
     denials: list[str] = []  # each denies another set of findings
+    changes: list[str] = []  # each says how one finding has changed, and adds nothing to it
 
 
 def learn_phrasebook(reports: Reports, labeller: Labeller | None, common: list[str]) -> Phrasebook:
@@ -45,6 +46,23 @@ def learn_phrasebook(reports: Reports, labeller: Labeller | None, common: list[s
     return Phrasebook(common_words=common, statements=statements, denials=list(denials.values()))
 
 
+def change_sentences(reports: Reports, labeller: Labeller) -> list[str]:
+    """For `Phrasebook.changes`, from reports that were cleaned with their comparisons kept."""
+    patients = _patients_by_sentence(reports)
+    usual = _usual_words(reports, patients, labeller)
+    return [
+        sentence
+        for sentence, count in patients.most_common()
+        if count >= _MIN_PATIENTS
+        and len(changes := labeller.changes(sentence)) == 1
+        and labeller.compares_only(sentence, changes)
+        and labeller.denied(sentence) <= changes.keys()
+        and set(words(sentence))
+        <= usual.get(min(changes), set()) | _words_of([labeller.comparing_words(sentence)])
+        and not is_plain(sentence, labeller)
+    ]
+
+
 def normal_reports(reports: Reports, labeller: Labeller) -> list[str]:
     """The commonest reports that state no finding and hold only shared sentences."""
     patients = _patients_by_sentence(reports)
@@ -65,12 +83,14 @@ def normal_reports(reports: Reports, labeller: Labeller) -> list[str]:
 
 
 def is_plain(sentence: str, labeller: Labeller) -> bool:
-    """Whether it is the vocabulary's own wording of a statement or a denial."""
-    attributes = labeller.attributes(sentence)
+    """Whether it is the vocabulary's own wording of a statement, a denial or a change."""
+    attributes, changes = labeller.attributes(sentence), labeller.changes(sentence)
     return sentence in (
-        labeller.denial(name)
+        (labeller.resolution(name) if name in changes else labeller.denial(name))
         if certainty == "negative"
-        else labeller.statement(name, attributes[name], hedged=certainty == "uncertain")
+        else labeller.statement(
+            name, attributes[name], hedged=certainty == "uncertain", change=changes.get(name)
+        )
         for name, certainty in labeller.label(sentence).items()
     )
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from itertools import chain
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
@@ -23,12 +23,24 @@ from pydantic import (
 )
 
 from repsnet.errors import RepsNetError
-from repsnet.findings.phrases import SLOT, check_expression, expression, fold, is_pattern, union
+from repsnet.findings.phrases import (
+    SLOT,
+    Matcher,
+    check_expression,
+    expand_terms,
+    expression,
+    fold,
+    is_pattern,
+    plain,
+    union,
+)
 from repsnet.settings.yaml_file import read_yaml
 from repsnet.storage.files import Uri, exists, read_bytes
 from repsnet.text.answers import normalise_question
 
 VERSION = 1
+
+Change = Literal["new", "worse", "better", "unchanged", "resolved"]  # since the earlier study
 
 _SHIPPED = resources.files("repsnet.findings") / "vocabularies"
 
@@ -129,6 +141,7 @@ class Wording(_YamlModel):
     statement: Text | None = None
     hedged: Text | None = None
     denial: Text | None = None
+    changes: dict[Change, Text] = {}  # no whole sentences, since a hedge may go around them
 
 
 class Fit(_YamlModel):
@@ -157,6 +170,7 @@ class FindingsVocabulary(_YamlModel):
     normal_statements: list[NormalStatement] = []
     normal_exceptions: Phrases = []  # with one of these, a normal statement rules out nothing
     comparisons: Phrases = []
+    changes: dict[Change, Phrases] = {}  # these compare too, where they describe a finding
     rewrites: list[Rewrite] = []
     unsupported: Phrases = []
     placeholders: Phrases = []
@@ -203,7 +217,7 @@ class FindingsVocabulary(_YamlModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for where, fault in chain(_wrong_names(self), _wrong_patterns(self)):
+        for where, fault in chain(_wrong_names(self), _wrong_patterns(self), _undenied(self)):
             raise ValueError(f"{where}: {fault}")
         return self
 
@@ -285,7 +299,7 @@ def _wrong_names(vocabulary: "FindingsVocabulary") -> Iterator[_Problem]:
         yield from unknown(f"{where}, phrase", slots, vocabulary.attributes)
         slots = SLOT.findall(f"{finding.statement} {finding.denial}")
         yield from unknown(f"{where}, statement or denial", slots, ["finding"])
-    yield from unknown("wording", SLOT.findall(str(vocabulary.wording)), ["finding"])
+    yield from unknown("wording", SLOT.findall(" ".join(_frames(vocabulary.wording))), ["finding"])
     for number, normal in enumerate(vocabulary.normal_statements, 1):
         where = f"normal_statements, entry {number}, rules_out"
         yield from unknown(where, normal.rules_out, vocabulary.names)
@@ -293,6 +307,22 @@ def _wrong_names(vocabulary: "FindingsVocabulary") -> Iterator[_Problem]:
     for attribute, combined in vocabulary.combinations.items():
         values = [value for whole, parts in combined.items() for value in (whole, *parts)]
         yield from unknown("combinations", values, vocabulary.attributes.get(attribute, {}))
+
+
+def _frames(wording: Wording) -> Iterator[str]:
+    yield from filter(None, [wording.statement, wording.hedged, wording.denial])
+    yield from wording.changes.values()
+
+
+def _undenied(vocabulary: "FindingsVocabulary") -> Iterator[_Problem]:
+    """A finding that has resolved is absent, and only a denial says how far that reaches."""
+    if resolved := plain(vocabulary.changes.get("resolved", [])):
+        cues = [*vocabulary.denials.before, *vocabulary.denials.after]
+        denials = Matcher(cues, expand_terms(vocabulary.terms), "denials")
+        for phrase in resolved:
+            if not denials.spans(fold(phrase)):
+                remedy = 'Add it to "denials" too, under "before" or "after"'
+                yield "changes, resolved", f'"{phrase}" does not deny a finding. {remedy}'
 
 
 def _wrong_patterns(vocabulary: "FindingsVocabulary") -> Iterator[_Problem]:

@@ -7,7 +7,7 @@ import regex
 from repsnet.errors import RepsNetError
 from repsnet.findings.phrases import SLOT, plain
 from repsnet.findings.rules import QUERY
-from repsnet.findings.vocabulary import Cues, Finding, FindingsVocabulary
+from repsnet.findings.vocabulary import Change, Cues, Finding, FindingsVocabulary
 from repsnet.text.words import UNSPACED
 
 _STRAY = regex.compile(
@@ -18,7 +18,11 @@ _IDEOGRAPH = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 
 
 def statements(
-    vocabulary: FindingsVocabulary, name: str, attributes: Mapping[str, str], hedged: bool
+    vocabulary: FindingsVocabulary,
+    name: str,
+    attributes: Mapping[str, str],
+    hedged: bool,
+    change: Change | None = None,
 ) -> Iterator[str]:
     """Ways to state a finding, the best first."""
     finding, wording = vocabulary.finding(name), vocabulary.wording
@@ -30,7 +34,10 @@ def statements(
     if hedged:
         frames = [wording.hedged, *_frames(vocabulary.hedges), f"{{finding}} {QUERY}"]
     else:
-        frames = [None if plural else finding.statement, wording.statement, "{finding}"]
+        frames = [None if plural or change else finding.statement, wording.statement, "{finding}"]
+    if change:
+        changed = _change_frames(vocabulary, change)
+        frames = [frame.replace("{finding}", one) for one in changed for frame in frames if frame]
     return _sentences(frames, [plural, *_phrases(finding)], words)
 
 
@@ -39,6 +46,12 @@ def denials(vocabulary: FindingsVocabulary, name: str) -> Iterator[str]:
     finding = vocabulary.finding(name)
     frames = [finding.denial, vocabulary.wording.denial, *_frames(vocabulary.denials)]
     return _sentences(frames, _phrases(finding), {})
+
+
+def resolutions(vocabulary: FindingsVocabulary, name: str) -> Iterator[str]:
+    """Ways to say that a finding has resolved, the best first."""
+    frames: list[str | None] = [*_change_frames(vocabulary, "resolved")]
+    return _sentences(frames, _phrases(vocabulary.finding(name)), {})
 
 
 def tidied(text: str) -> str:
@@ -64,6 +77,11 @@ def _phrases(finding: Finding) -> list[str | None]:
 def _frames(cues: Cues) -> list[str]:
     before = [f"{cue} {{finding}}" for cue in plain(cues.before)]
     return before + [f"{{finding}} {cue}" for cue in plain(cues.after)]
+
+
+def _change_frames(vocabulary: FindingsVocabulary, change: Change) -> list[str]:
+    cues, own = vocabulary.changes.get(change, []), vocabulary.wording.changes.get(change)
+    return [*filter(None, [own]), *_frames(Cues(before=cues, after=cues))]
 
 
 def _sentences(

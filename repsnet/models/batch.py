@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
@@ -17,6 +17,7 @@ Findings = Mapping[int, int]  # a study's closed fields: field number -> label
 
 DERIVED = "derived"  # the id and category of an example that the labeller made from a report
 _CONTEXT_DROPOUT = 0.25  # so that the model also works on a study that comes without context
+_EARLIER_DROPOUT = 0.15  # of the whole earlier study; and then of its images, and of its report
 
 
 def is_derived(example: Example) -> bool:
@@ -40,6 +41,16 @@ class Sample:
     def context(self) -> str | None:
         """The study's context, after dropout."""
         return None if self.drops("context", _CONTEXT_DROPOUT) else self.study.context
+
+    def after_earlier_dropout(self) -> "Sample":
+        """Sometimes without the earlier study, or its images or report, as a caller may come."""
+        if (earlier := self.study.earlier) is None or self.drops("earlier", _EARLIER_DROPOUT):
+            earlier = None
+        elif earlier.report and self.drops("earlier images", _EARLIER_DROPOUT):
+            earlier = replace(earlier, study=Study(earlier.study.id, ()))
+        elif self.drops("earlier report", _EARLIER_DROPOUT):
+            earlier = replace(earlier, report=None)
+        return replace(self, study=replace(self.study, earlier=earlier))
 
 
 class Samples(Protocol):

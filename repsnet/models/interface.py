@@ -14,11 +14,12 @@ from torch.nn.functional import normalize
 from typing_extensions import TypeVar
 
 from repsnet.data.dataset import Dataset
-from repsnet.data.schema import Case, Example, Kind
+from repsnet.data.schema import Case, Example, Kind, Study
 from repsnet.errors import RepsNetError
 from repsnet.findings.check import Plan
 from repsnet.models.batch import Batch, Findings, Sample, StepContext, Targets, TrainData
 from repsnet.models.calibration import ClassifierLogits
+from repsnet.models.change_planner import PredictedChange
 from repsnet.models.decoding import Hypothesis, Streamer
 from repsnet.models.encoders.snapshots import BackboneSource
 from repsnet.models.image_features import ImageEncoder, ImageFeatures
@@ -44,6 +45,14 @@ class Encoded:
     study: Tensor  # (questions,), the study of each
     field: Tensor  # (questions,), its index in `task.fields`, or -1
     study_numbers: Sequence[int]  # `study`, on the host
+    earlier_features: NormalisedFeatures | None  # of `images.earlier`
+    earlier_reports: Sequence[str | None]  # by study
+
+    def has_earlier_images(self, study: int) -> bool:
+        return self.images.earlier is not None and self.images.earlier.counts[study] > 0
+
+    def has_earlier(self, study: int) -> bool:
+        return self.has_earlier_images(study) or self.earlier_reports[study] is not None
 
     def __getitem__(self, rows: Sequence[int]) -> Self:
         """Every tensor that is a field has a row for each question."""
@@ -59,6 +68,10 @@ class Encoded:
             study_numbers=[self.study_numbers[row] for row in rows],
             **tensors,
         )
+
+
+def earlier_reports(studies: Iterable[Study]) -> list[str | None]:
+    return [study.earlier.report if study.earlier else None for study in studies]
 
 
 @dataclass(frozen=True)
@@ -132,7 +145,7 @@ class Model(nn.Module, ABC, Generic[E, T]):
 
     @cached_property
     def image_features(self) -> ImageFeatures:
-        return ImageFeatures(self.vision, self.settings)
+        return ImageFeatures(self.vision, self.settings, earlier=self.task.uses_earlier)
 
     # Building, saving and loading
 
@@ -284,18 +297,23 @@ class Model(nn.Module, ABC, Generic[E, T]):
         images: ImageTokens,
         contexts: Sequence[str | None],
         questions: Sequence[Sequence[str]],
+        earlier_reports: Sequence[str | None] = (),
     ) -> E:
-        """Each study, given by its images and context, with each of its questions."""
+        """Each study, given by its images, context and earlier report, with its questions."""
 
     def pair_up(
         self,
         images: ImageTokens,
         contexts: Sequence[str | None],
         questions: Sequence[Sequence[str]],
+        earlier_reports: Sequence[str | None] = (),
     ) -> Encoded:
         """The part of `encode` that all families share."""
         texts = [question for asked in questions for question in asked]
         study = [number for number, asked in enumerate(questions) for _ in asked]
+        if not self.task.uses_earlier:
+            images, earlier_reports = images.with_earlier(None), ()
+        reports = [one if one and one.strip() else None for one in earlier_reports]
         return Encoded(
             images,
             self.standardiser(images),
@@ -304,6 +322,8 @@ class Model(nn.Module, ABC, Generic[E, T]):
             upload(study, self.device),
             upload([self.task.field_number(text) for text in texts], self.device),
             study,
+            self.standardiser(images.earlier) if images.earlier else None,
+            reports or [None] * len(contexts),
         )
 
     def encode_cases(self, dataset: Dataset, cases: Sequence[Case]) -> E:
@@ -311,6 +331,7 @@ class Model(nn.Module, ABC, Generic[E, T]):
             self.image_features.of_studies(dataset, [case.study for case in cases]),
             [case.study.context for case in cases],
             [[example.question for example in case.examples] for case in cases],
+            earlier_reports(case.study for case in cases),
         )
 
     def encode_batch(self, batch: Batch[T]) -> E:
@@ -319,6 +340,7 @@ class Model(nn.Module, ABC, Generic[E, T]):
             self.image_features.of_batch(batch.images),
             [sample.context for sample in batch.samples],
             [[example.question for example in sample.examples] for sample in batch.samples],
+            earlier_reports(sample.study for sample in batch.samples),
         )
 
     def plan(self, encoded: E) -> list[PlannerPrediction]:
@@ -326,6 +348,10 @@ class Model(nn.Module, ABC, Generic[E, T]):
         if self.planner is None:
             return [PlannerPrediction() for _ in encoded.contexts]
         return self.planner.predictions(self.planner(encoded.features, encoded.contexts))
+
+    def plan_changes(self, encoded: E) -> list[dict[int, PredictedChange]]:
+        """For each study, by field number: the changes that can be told well enough."""
+        return [{} for _ in encoded.contexts]
 
     def guess_kinds(self, encoded: E) -> list[Kind]:
         """For questions whose kind neither the caller nor the training data gives."""

@@ -34,6 +34,7 @@ class PlannerLayout(BaseModel):
 
     views: list[str]  # empty where the data tells none apart
     attributes: list[tuple[str, str, str]]  # (finding, attribute, value)
+    changes: list[str] = []  # the findings whose change enough reports state
 
 
 class Task(BaseModel):
@@ -42,6 +43,7 @@ class Task(BaseModel):
     fields: list[ReportField]
     kinds: dict[str, Kind]  # by normalised question
     uses_context: bool
+    uses_earlier: bool = False  # it reads the patient's earlier study and report
     tokens: list[int] = []  # the decoder's output vocabulary, as its tokenizer's ids
     spellings: dict[str, str] = {}  # how words are written, for a decoder that has no capitals
     vocabulary: FindingsVocabulary | None = None

@@ -62,7 +62,8 @@ class TrainDataset(TorchDataset[Sample]):
             and (field := task.field_number(row.question)) >= 0
             and (label := task.label(row.answer)) is not None
         }
-        return Sample(case.study, case.examples, findings)
+        study = case.study if task.uses_earlier else replace(case.study, earlier=None)
+        return Sample(study, case.examples, findings)
 
     def _visit(self, index: SampleIndex) -> Sample:
         whole = self[index.study]
@@ -72,7 +73,7 @@ class TrainDataset(TorchDataset[Sample]):
             # answer other closed questions.
             spare = [id(one) for one in examples if is_derived(one)][_PLANNED_A_VISIT:]
             examples = [one for one in examples if id(one) not in spare]
-        return replace(whole, examples=tuple(examples), seed=index.seed)
+        return replace(whole, examples=tuple(examples), seed=index.seed).after_earlier_dropout()
 
 
 class BatchSampler(Sampler[list[SampleIndex]]):

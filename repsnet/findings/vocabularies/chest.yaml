@@ -58,6 +58,11 @@ terms:
     - '/{finding_noun}|enlarge\w+|tortu\w+|degenerative|changes|elevat\w+|eventration|volumes/'
     - '/atelectatic|blunt\w+|calcifi\w+|hyper\w+|disease|promin\w+|clips|catheter|tube|picc|pacemaker|scars?/'
     - '/sternotomy|\w+scoliosis|densit(y|ies)|atheroscl\w+|emphysematous|fibrosis/'
+  # Before and after a word of change: "is slightly larger", "improved since the prior study".
+  has_been: '/({verb} )?((again|now|also|since|further|somewhat|overall|\w+ly|been) ){0,2}/'
+  since: '/( in (size|extent|appearance|position|severity))?({than}| than (on {earlier}|before|previously)| in the interval)?/'
+  grown: '/(has|have) (\w+ )?(increased|grown|enlarged(?= (since|from|in the interval)))|increased?(?= in size| (from|since|compared)\b)|(?<=interval )(increase|enlargement|growth)/'
+  shrunk: '/(has|have) (\w+ )?(decreased|diminished)|decreased?(?= in size| (from|since|compared)\b)|(?<=interval )decrease/'
   not_a_subject: '/from|since|in|and|with|of|to|when|compared|appear\w*|position\w*|placement|exam\w*|chest|radiograph\w*/'
 
 findings:
@@ -499,6 +504,21 @@ comparisons:
   - '/(no|without) (significant )?change|not (\w+ )?changed|remain(s|ed)?|new(ly)?|since|as before/'
   - '/similar (to|in appearance)|progress(ed|ion)|removed|removal|(in|de)creasing|continue[ds]/'
   - '/(has|have) (\w+ )?(in|de)creased|(in|de)creased? (in size|from)/'
+changes:
+  new:
+    - '/{has_been}new(ly)?{since}|(?<=interval )(development|appearance|placement)|(has|have) developed(?= since| in the interval)/'
+  worse:
+    - '/{has_been}(wors(e|ened|ening)|increasing|enlarging|progress(ed|ion)|{grown}){since}/'
+    - '/{has_been}(?<=({verb}|,) (\w+ )?)larger(?! on the| than (the|on the) (left|right)){since}/'
+  better:
+    - '/{has_been}(improv(ed|ing|ement)|decreasing|resolving|{shrunk}){since}/'
+    - '/{has_been}(?<=({verb}|,) (\w+ )?)smaller(?! on the| than (the|on the) (left|right)){since}/'
+    - '/{has_been}(partial(ly)?|near(ly)?|almost|incomplete(ly)?) (\w+ )?(resolution|clearing|resolved|cleared){since}/'
+  unchanged:
+    - '/{has_been}(stable|unchanged|similar(?= (to {earlier}|in appearance))){since}/'
+    - '/{has_been}(no|not|without) (\w+ ){0,2}(changed?|wors(e|ened|ening)|improv(ed|ement)|progress(ed|ion)|{grown}|{shrunk}){since}/'
+  resolved:
+    - '/{has_been}(resolved|resolution(?= of)|removed|removal|no longer( \w+)?){since}/'
 # Applied in this order.
 rewrites:
   - phrases:
@@ -537,6 +557,12 @@ wording:
   statement: '{finding}.'
   hedged: Possible {finding}.
   denial: No {finding}.
+  changes:
+    new: new {finding}
+    worse: '{finding}, worse than on the prior study'
+    better: '{finding}, improved since the prior study'
+    unchanged: '{finding}, unchanged from the prior study'
+    resolved: interval resolution of the {finding}
 
 fit:
   # English words that German, Dutch, French, Spanish, Italian and Portuguese reports lack.

@@ -126,8 +126,9 @@ class Network(Model[Fused, RepsNetTargets]):
         images: ImageTokens,
         contexts: Sequence[str | None],
         questions: Sequence[Sequence[str]],
+        earlier_reports: Sequence[str | None] = (),
     ) -> Fused:
-        pairs = self.pair_up(images, contexts, questions)
+        pairs = self.pair_up(images, contexts, questions, earlier_reports)
         question = torch.empty(len(pairs.questions), 0, device=self.device)
         if self.text is not None:
             words = self._encode_questions(pairs.questions)

@@ -248,8 +248,9 @@ class Vlm(Model[Encoded, VlmTargets]):
         images: ImageTokens,
         contexts: Sequence[str | None],
         questions: Sequence[Sequence[str]],
+        earlier_reports: Sequence[str | None] = (),
     ) -> Encoded:
-        return self.pair_up(images, contexts, questions)
+        return self.pair_up(images, contexts, questions, earlier_reports)
 
     def _image_tokens(self, tokens: Tensor) -> Tensor:
         """All of a batch's as (rows, channels), where a `Prompt` finds its own."""
