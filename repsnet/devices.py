@@ -106,6 +106,15 @@ def half_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if major >= _FIRST_WITH_BF16 else torch.float16
 
 
+def cpu_has_bf16() -> bool:
+    """Without these instructions bf16 is emulated, and slower than fp32."""
+    import torch
+
+    # PyTorch's own limit, ATEN_CPU_CAPABILITY, counts too.
+    usable = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return usable and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def inference_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
     """What backbones compute in when they do not learn, given `train.precision`."""
     import torch

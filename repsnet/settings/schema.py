@@ -378,8 +378,8 @@ class DecodingConfig(Config):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The probability mass that nucleus sampling keeps."""
     half_weights: bool = True
-    """Round the decoder's weights, which is faster: to fp16 on an x86 CPU, and on a GPU to bf16 or
-    fp16, in which it then computes too."""
+    """Round the decoder's weights, and on a processor with bf16 the image encoder's products, which
+    is [faster](../benchmarks/speed.md)."""
     check: bool = True
     """Revise the decoder's text until it says what was planned."""
     finding_threshold: Fraction | None = None
