@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,8 +17,12 @@ from PIL import Image
 from repsnet.data.images import ImageReader
 from repsnet.data.rows import LeftOut
 from repsnet.data.schema import SPLITS, Case, Example, Split, Study, StudyImage
+from repsnet.data.study_table import STUDY_SCHEMA, study_of, study_row
 from repsnet.data.summary import DatasetSummary
+from repsnet.data.upgrade import upgraded_study, upgraded_summary
 from repsnet.errors import RepsNetError
+from repsnet.imaging.modality import mark_modality
+from repsnet.imaging.study import Frame, Series, StudyImages
 from repsnet.storage.artefact import open_artefact
 from repsnet.storage.files import absolute, open_input
 
@@ -27,22 +32,11 @@ _OLDEST = 2
 
 _STUDIES, _EXAMPLES, _SUMMARY = "studies.parquet", "examples.parquet", "summary.json"
 _LEFT_OUT, _REPLACED = "left_out.parquet", "replaced.txt"
-_GROUP_ROWS = 4096
-_BATCH_STUDIES = 256  # turned into Python objects at a time
+_GROUP_ROWS, _GROUP_IMAGES = 4096, 2**15
+_BATCH_STUDIES, _BATCH_SERIES = 256, 8  # studies that are turned into Python objects at a time
 _BITS = {split: 1 << position for position, split in enumerate(SPLITS)}
 _TEXT = pa.string()
 
-_IMAGE = pa.struct([("sha256", _TEXT), ("view", _TEXT), ("modalities", pa.list_(_TEXT))])
-_STUDY_SCHEMA = pa.schema(
-    [
-        ("study_id", _TEXT),
-        ("splits", pa.list_(_TEXT)),
-        ("images", pa.list_(_IMAGE)),
-        ("patient_id", _TEXT),
-        ("context", _TEXT),
-        ("metadata", pa.map_(_TEXT, _TEXT)),
-    ]
-)
 _EXAMPLE_SCHEMA = pa.schema(
     [
         *((name, _TEXT) for name in ("id", "study_id", "split", "question", "answer", "kind")),
@@ -57,12 +51,11 @@ def write_tables(
     folder: Path, cases: Sequence[Case], summary: DatasetSummary, replaced: Set[str] = frozenset()
 ) -> None:
     with (
-        pq.ParquetWriter(folder / _STUDIES, _STUDY_SCHEMA, write_page_checksum=True) as studies,
+        pq.ParquetWriter(folder / _STUDIES, STUDY_SCHEMA, write_page_checksum=True) as studies,
         pq.ParquetWriter(folder / _EXAMPLES, _EXAMPLE_SCHEMA, write_page_checksum=True) as examples,
     ):
-        for start in range(0, len(cases), _GROUP_ROWS):
-            group = cases[start : start + _GROUP_ROWS]
-            studies.write_table(pa.Table.from_pylist(list(map(_study_row, group)), _STUDY_SCHEMA))
+        for group in _row_groups(cases):
+            studies.write_table(pa.Table.from_pylist(list(map(study_row, group)), STUDY_SCHEMA))
             rows = [
                 {name: getattr(example, name) for name in _EXAMPLE_SCHEMA.names}
                 for case in group
@@ -77,16 +70,13 @@ def write_tables(
     (folder / _SUMMARY).write_text(text, encoding="utf-8")
 
 
-def _study_row(case: Case) -> dict[str, object]:
-    study, splits = case.study, {example.split for example in case.examples}
-    return {
-        "study_id": study.id,
-        "splits": [split for split in SPLITS if split in splits],
-        "images": [(image.sha256, image.view, image.modalities) for image in study.images],
-        "patient_id": study.patient_id,
-        "context": study.context,
-        "metadata": sorted(study.metadata.items()),
-    }
+def _row_groups(cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
+    start = images = 0
+    for end, case in enumerate(cases, start=1):
+        images += len(case.study.all_images)
+        if end - start == _GROUP_ROWS or images >= _GROUP_IMAGES or end == len(cases):
+            yield cases[start:end]
+            start, images = end, 0
 
 
 class Dataset:
@@ -102,14 +92,14 @@ class Dataset:
             )
         self.fingerprint: str = self.artefact.fingerprint
         stored = DatasetSummary.model_validate_json(self.artefact.read(_SUMMARY))
-        if self.artefact.version < 3 and stored.id_key:
-            stored = stored.model_copy(update={"hashes_as_written": True})
-        self._stored = stored
+        self._stored = stored = upgraded_summary(stored, self.artefact.version)
         self.splits: Mapping[Split, int] = stored.splits
         self.synthetic: bool = stored.synthetic
         self.warnings: list[str] = stored.warnings
         self.metadata_columns: list[str] = stored.metadata_columns
-        self._images: ImageReader | None = None
+        self.has_series: bool = stored.series > 0
+        self.linked: int = stored.linked  # studies that have an earlier study
+        self._reader: ImageReader | None = None
 
     def __reduce__(self) -> tuple[type["Dataset"], tuple[str]]:
         return Dataset, (self.artefact.generation,)  # a worker opens its own files
@@ -151,19 +141,48 @@ class Dataset:
         """
         wanted, starts = splits or SPLITS, self._row_index[1]
         positions = self._positions(splits)[start:stop]
+        size = _BATCH_SERIES if self.has_series else _BATCH_STUDIES
         with self._table(_STUDIES) as studies, self._table(_EXAMPLES) as examples:
-            for offset in range(0, len(positions), _BATCH_STUDIES):
-                batch = positions[offset : offset + _BATCH_STUDIES]
+            for offset in range(0, len(positions), size):
+                batch = positions[offset : offset + size]
                 spans = [range(starts[study], starts[study + 1]) for study in batch]
                 rows = iter(examples.take([row for span in spans for row in span]))
                 for study, span in zip(studies.take(batch), spans, strict=True):
-                    yield _case(study, [r for r in islice(rows, len(span)) if r["split"] in wanted])
+                    own = [row for row in islice(rows, len(span)) if row["split"] in wanted]
+                    yield Case(
+                        study_of(upgraded_study(study, self.artefact.version)),
+                        tuple(map(_example, own)),
+                    )
 
     def image(self, sha256: str) -> Image.Image:
-        """An image by its hash. Thread-safe: at worst, the index is read twice."""
-        if self._images is None:
-            self._images = ImageReader(self.artefact)
-        return self._images.read(sha256)
+        """An image by its hash, as a viewer shows it."""
+        return self._images().image(sha256)
+
+    def frame(self, sha256: str) -> Frame:
+        """An image by its hash, with a CT's Hounsfield values."""
+        return self._images().frame(sha256)
+
+    def study_images(self, study: Study) -> StudyImages:
+        """A study as its files would give it. Its series are read when they are asked for."""
+        series = [
+            Series(one.axis, one.positions, one.length, partial(self._frames, one.slices))
+            for one in study.series
+        ]
+        stills = list(self._frames(study.images, range(len(study.images))))
+        return StudyImages(stills, series, even=study.even)
+
+    def _frames(self, images: Sequence[StudyImage], indices: Sequence[int]) -> Iterator[Frame]:
+        for image in map(images.__getitem__, indices):
+            frame = replace(self.frame(image.sha256), spacing=image.spacing)
+            if len(image.modalities) == 1:
+                mark_modality(frame.image, image.modalities[0])
+            yield frame
+
+    def _images(self) -> ImageReader:
+        """Thread-safe: at worst, the index is read twice."""
+        if self._reader is None:
+            self._reader = ImageReader(self.artefact)
+        return self._reader
 
     def _positions(self, splits: Sequence[Split]) -> np.ndarray:
         return np.flatnonzero(self._row_index[0] & sum(map(_BITS.__getitem__, {*splits} or SPLITS)))
@@ -225,11 +244,5 @@ class _Table:
             raise RepsNetError(self._damaged) from error
 
 
-def _case(study: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Case:
-    images = tuple(  # format 2 has no modalities
-        StudyImage(image["sha256"], image["view"], tuple(image.get("modalities", ())))
-        for image in study["images"]
-    )
-    details = study["patient_id"], study["context"], dict(study["metadata"])
-    examples = (Example(**{**row, "alternatives": tuple(row["alternatives"])}) for row in rows)
-    return Case(Study(study["study_id"], images, *details), tuple(examples))
+def _example(row: Mapping[str, Any]) -> Example:
+    return Example(**{**row, "alternatives": tuple(row["alternatives"])})

@@ -25,6 +25,7 @@ from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.decode import decode_frames, read_file
 from repsnet.imaging.dicom.magic import is_dicom
 from repsnet.imaging.modality import modality_of
+from repsnet.imaging.study import Frame
 from repsnet.progress import Progress
 from repsnet.storage import files
 from repsnet.storage.artefact import Artefact, Staging
@@ -95,7 +96,7 @@ def _pack(folder: str, number: int, images: Sequence[SourceImage], limit: int) -
             for pixels, sha256 in zip(frames, hashes, strict=True):
                 if sha256 not in seen:
                     seen.add(sha256)
-                    yield stored_form(pixels, sha256, b"" if frames[1:] else data)
+                    yield stored_form(Frame(pixels), sha256, b"" if frames[1:] else data)
 
     return PackedShard(write_shard(folder, number, encoded()), decoded)
 

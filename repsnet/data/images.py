@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, PngImagePlugin
 
 from repsnet.errors import DamagedError, RepsNetError
 from repsnet.imaging.decode import decode_image
+from repsnet.imaging.study import Frame
 from repsnet.storage import disk, files
 from repsnet.storage.artefact import Artefact
 from repsnet.storage.manifest import FileDigest, file_digest
@@ -27,6 +30,9 @@ _SHARD_SCHEMA = pa.schema([("sha256", pa.string()), ("data", pa.binary())])
 # Inside a JPEG's scan, FF is followed by 00 or a restart number; anything else opens a segment.
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _END_OF_IMAGE, _ADOBE, _COMMENT = 0xD9, 0xEE, 0xFE
+# A CT slice is a PNG of its own window, which any tool shows. This private chunk holds its
+# Hounsfield values plus the offset, as 16-bit lossless JPEG-LS.
+_HOUNSFIELD_CHUNK, _HOUNSFIELD_OFFSET = b"hoUN", 2**15
 
 
 class EncodedImage(NamedTuple):
@@ -70,8 +76,16 @@ def pixel_hash(image: Image.Image) -> str:
     return hashlib.sha256(header + image.tobytes()).hexdigest()
 
 
-def stored_form(pixels: Image.Image, sha256: str, original: bytes) -> EncodedImage:
+def frame_hash(frame: Frame, picture: str) -> str:
+    """The hash of a frame whose picture has this one. Two CT slices may differ only outside it."""
+    if frame.hounsfield is None:
+        return picture
+    return hashlib.sha256(picture.encode() + frame.hounsfield.astype("<i2").tobytes()).hexdigest()
+
+
+def stored_form(frame: Frame, sha256: str, original: bytes) -> EncodedImage:
     """An image as PNG, or as its smaller JPEG if that has the same pixels without tags."""
+    pixels, chunks = frame.image, PngImagePlugin.PngInfo()
     if original.startswith(b"\xff\xd8"):
         bare = _without_tags(original)
         try:
@@ -79,9 +93,22 @@ def stored_form(pixels: Image.Image, sha256: str, original: bytes) -> EncodedIma
                 return EncodedImage(sha256, *pixels.size, bare)
         except RepsNetError:
             pass  # an oddly built file: PNG holds its pixels just as well
+    if frame.hounsfield is not None:
+        values = (frame.hounsfield.astype(np.int32) + _HOUNSFIELD_OFFSET).astype(np.uint16)
+        # The encoder's own buffer is too small for noise.
+        coded = imagecodecs.jpegls_encode(values, out=2 * values.nbytes + 2**10)
+        chunks.add(_HOUNSFIELD_CHUNK, bytes(coded))
     buffer = io.BytesIO()
-    pixels.save(buffer, "PNG", compress_level=3)
+    pixels.save(buffer, "PNG", compress_level=3, pnginfo=chunks)
     return EncodedImage(sha256, *pixels.size, buffer.getvalue())
+
+
+def _hounsfield(data: bytes) -> NDArray[np.int16] | None:
+    for name, coded, *_ in getattr(Image.open(io.BytesIO(data)), "private_chunks", ()):
+        if name == _HOUNSFIELD_CHUNK:
+            values = np.asarray(imagecodecs.jpegls_decode(coded), np.int32)
+            return (values - _HOUNSFIELD_OFFSET).astype(np.int16)
+    return None
 
 
 def _without_tags(jpeg: bytes) -> bytes:
@@ -169,12 +196,21 @@ class ImageReader:
     def locators(self) -> list[ImageLocator]:
         return list(map(self._locator, range(len(self._hashes))))
 
-    def read(self, sha256: str) -> Image.Image:
+    def image(self, sha256: str) -> Image.Image:
+        return self._picture(self._data(sha256), sha256)
+
+    def frame(self, sha256: str) -> Frame:
+        data = self._data(sha256)
+        return Frame(self._picture(data, sha256), _hounsfield(data))
+
+    def _picture(self, data: bytes, sha256: str) -> Image.Image:
+        return decode_image(data, f"{self._uri}, image {sha256[:12]}")
+
+    def _data(self, sha256: str) -> bytes:
         i = int(np.searchsorted(self._hashes, sha256.encode()))
         if i == len(self._hashes) or (locator := self._locator(i)).sha256 != sha256:
             raise RepsNetError(f"{self._uri}: the dataset has no image with the hash {sha256}.")
-        data = read_encoded(self._folder, locator).data
-        return decode_image(data, f"{self._uri}, image {sha256[:12]}")
+        return read_encoded(self._folder, locator).data
 
     def _locator(self, i: int) -> ImageLocator:
         return ImageLocator(self._hashes[i].decode(), *self._numbers[i].tolist())

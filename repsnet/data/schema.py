@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from repsnet.imaging.study import Axis, SlicePosition
+from repsnet.imaging.study import Axis, Place, SlicePosition
 
 Split = Literal["train", "validation", "test"]
 Kind = Literal["closed", "open"]  # classified or generated
@@ -23,6 +23,20 @@ class StudyImage:
     view: str | None = None
     modalities: tuple[str, ...] = ()  # as DICOM codes; a cell may name two, as in "PET/CT"
     spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
+    hounsfield: bool = False  # a CT's values are stored too, and `sha256` covers them
+    shown: str | None = None  # then, the hash of its picture alone
+    original: str | None = None  # the picture that stands for all its resized or re-saved copies
+    blank: bool = False  # one shade throughout
+
+    @property
+    def picture(self) -> str:
+        """The hash of what a viewer shows."""
+        return self.shown or self.sha256
+
+    @property
+    def identity(self) -> str:
+        """The same for a picture and its copies, which must not lie in two splits."""
+        return self.original or self.picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +55,18 @@ class Study:
     context: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     series: tuple[StudySeries, ...] = ()
-    time: datetime | None = None
+    time: datetime | None = None  # shifted for each patient: only order and intervals hold
     earlier: "EarlierStudy | None" = None
+    even: tuple[Place, ...] | None = None  # as `StudyImages.even`, if it has a series
 
     @property
     def all_images(self) -> tuple[StudyImage, ...]:
         return self.images + tuple(one for series in self.series for one in series.slices)
+
+    @property
+    def key_images(self) -> tuple[StudyImage, ...]:
+        """A few that show the study: its stills, and the middle slice of each series."""
+        return self.images + tuple(one.slices[len(one.slices) // 2] for one in self.series)
 
     @property
     def owner(self) -> str:

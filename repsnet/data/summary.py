@@ -17,6 +17,7 @@ class Overlap(BaseModel, frozen=True):
     images: int
     patients: int
     image_questions: int
+    copies: int = 0  # of those images, the ones that are shared only as resized or re-saved copies
 
 
 class Flagged(BaseModel, frozen=True):
@@ -72,7 +73,9 @@ class DatasetOrigin(BaseModel, frozen=True):
 class DatasetSummary(DatasetOrigin, frozen=True):
     studies: int
     patients: int
-    images: int
+    images: int  # distinct ones, slices and frames included
+    series: int = 0  # volumes and clips
+    linked: int = 0  # studies that have an earlier study
     examples: int
     questions: int
     splits: dict[Split, int]
