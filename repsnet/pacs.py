@@ -163,6 +163,11 @@ class Pacs:
         found = map(_study, self._studies({"StudyInstanceUID": uid}, 0))
         return next((study for study in found if study.uid == uid), None)
 
+    def studies_of(self, patient_id: str) -> list[PacsStudy]:
+        """Those with exactly this id: a PACS may ignore case, and takes * and ? for wildcards."""
+        found = {study.uid: study for study in map(_study, self._all({"PatientID": patient_id}))}
+        return [study for study in found.values() if study.patient_id == patient_id]
+
     def instances(self, study: str) -> list[PacsInstance]:
         """All that a study holds, in the order of their UIDs."""
 

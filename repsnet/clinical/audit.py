@@ -25,24 +25,26 @@ class AuditTrail:
         action: Action,
         study: Row[Any] | None = None,
         detail: str = "",
+        uid: str = "",
     ) -> None:
-        """In the transaction of what it records."""
+        """In the transaction of what it records. `uid` is that of the study's earlier study."""
         now, user_id = self._database.now(), one_line(user.id)
         line = {"at": now, "user_id": user_id, "user_name": one_line(user.name), "action": action}
         if study:
             patient = self._database.digest(study.patient_key) if study.patient_key else None
-            line |= {"study_id": study.id, "study_uid": study.uid, "patient": patient}
+            line |= {"study_id": study.id, "study_uid": uid or study.uid, "patient": patient}
         connection.execute(insert(audit).values(**line, detail=detail))
 
     def record_once(
-        self, connection: Connection, user: User, action: Action, study: Row[Any]
+        self, connection: Connection, user: User, action: Action, study: Row[Any], uid: str = ""
     ) -> None:
-        """Unless the study's last line says the same, and is under five minutes old."""
-        latest = select(audit).where(audit.c.study_id == study.id).order_by(audit.c.id.desc())
+        """Unless the last line about it says the same, and is under five minutes old."""
+        about = audit.c.study_id == study.id, audit.c.study_uid == (uid or study.uid)
+        latest = select(audit).where(*about).order_by(audit.c.id.desc())
         last = connection.execute(latest.limit(1)).first()
         is_recent = last is not None and self._database.now() - last.at < _ONE_SITTING
         if not (last and is_recent and (last.user_id, last.action) == (one_line(user.id), action)):
-            self.record(connection, user, action, study)
+            self.record(connection, user, action, study, uid=uid)
 
     def page(
         self, study_id: int | None = None, after: str | None = None, limit: int = 100

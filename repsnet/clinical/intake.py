@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select
@@ -11,10 +11,11 @@ from repsnet.clinical import claims, watching
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.claims import Claim
 from repsnet.clinical.database import Database
+from repsnet.clinical.earlier import forget_earlier, redraft_later, stored_earlier
 from repsnet.clinical.errors import ConflictError
 from repsnet.clinical.rows import change, identity_columns, study_row
 from repsnet.clinical.schemas import Draft, Images, Sighting, User, marker_of
-from repsnet.clinical.tables import drafts, files, passed_over, pictures, scores, studies
+from repsnet.clinical.tables import drafts, earlier, files, passed_over, pictures, scores, studies
 from repsnet.data.patients import same_patient
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import one_line
@@ -70,7 +71,8 @@ class Intake:
                 tags = {keyword: value for keyword, value in study.tags.items() if keyword != _UID}
                 change(connection, study, uid=marker_of(study.uid, study.id), tags=tags)
                 study = self._found_or_made(connection, study.uid, "pacs", columns)
-        self._schedule(connection, study, quiet, **columns, source="pacs", marker=one.marker)
+        due = self._schedule(connection, study, quiet, **columns, source="pacs", marker=one.marker)
+        redraft_later(connection, study_row(connection, study.id), due)
 
     def pass_over(self, uids: Sequence[str]) -> None:
         """Note studies that the PACS had before the worklist began."""
@@ -116,7 +118,8 @@ class Intake:
                 both = identity_columns(
                     given | own | study.tags, [*study.modalities.split(), *modalities]
                 )
-                self._schedule(connection, study, 0, **both, context=context)
+                due = self._schedule(connection, study, 0, **both, context=context)
+                redraft_later(connection, study, due)
             self._audit.record(connection, user, "posted", study)
         return int(study.id)
 
@@ -152,17 +155,16 @@ class Intake:
             old, new = stored_images(connection, study.id), draft.images
             replaced = study.source == "posted" and old.digest != new.digest
             changed = replaced or old.marker != new.marker
-            for table in (drafts, pictures, scores):
+            for table in (drafts, scores):
                 connection.execute(delete(table).where(table.c.study_id == study.id))
+            if study.state != "signed":  # which keeps the earlier study that its signer saw
+                changed |= _keep_earlier(connection, study.id, draft)
             report = draft.report and without_evidence(draft.report)
             images = draft.images.model_copy(update={"pictures": len(draft.pictures)})
             connection.execute(
                 insert(drafts).values(study_id=study.id, images=images.model_dump(), report=report)
             )
-            for number, png in enumerate(draft.pictures):
-                connection.execute(
-                    insert(pictures), {"study_id": study.id, "number": number, "png": png}
-                )
+            _keep_pictures(connection, study.id, draft.pictures, of_earlier=False)
             self._list(connection, study, draft, study.revision + (changed or not study.revision))
 
     def _list(self, connection: Connection, study: Row[Any], draft: Draft, revision: int) -> None:
@@ -208,14 +210,19 @@ class Intake:
 
     def _schedule(
         self, connection: Connection, study: Row[Any], wait: float, **values: Any
-    ) -> None:
+    ) -> datetime:
         """Ending the claim discards a draft that is being made of the earlier images."""
         due = self._database.now() + timedelta(seconds=wait)
         tags, context = values.get("tags", study.tags), values.get("context", study.context)
         differs = any(tags.get(keyword) != study.tags.get(keyword) for keyword in _IDENTITY)
         if study.revision and (differs or context != study.context):  # nobody signs these unseen
             values["revision"] = study.revision + 1
+        if tags.get("PatientID") != study.tags.get("PatientID"):
+            forget_earlier(connection, study.id)
+        if differs:
+            values["drafted"] = None  # its earlier study may be another now
         change(connection, study, **values, due=due, claim=None, attempts=0)
+        return due
 
     def _keep(self, connection: Connection, study_id: int, name: str, content: bytes) -> bool:
         """Whether the file is new. One with an earlier file's UID replaces it."""
@@ -227,6 +234,27 @@ class Intake:
         row = {"study_id": study_id, "name": name, "number": number, "content": content}
         connection.execute(insert(files), row)
         return True
+
+
+def _keep_earlier(connection: Connection, study_id: int, draft: Draft) -> bool:
+    """Whether a reader would see another earlier study, or other images or text of it."""
+    old, new = stored_earlier(connection, study_id), draft.earlier
+    forget_earlier(connection, study_id)
+    if new:
+        row = {"study_id": study_id, "uid": new.uid, "document": new.model_dump_json()}
+        connection.execute(insert(earlier), row)
+        _keep_pictures(connection, study_id, draft.earlier_pictures, of_earlier=True)
+    before, now = (it and (it.uid, it.images.marker, it.report) for it in (old, new))
+    return before != now
+
+
+def _keep_pictures(
+    connection: Connection, study_id: int, shown: Sequence[bytes], *, of_earlier: bool
+) -> None:
+    own = {"study_id": study_id, "earlier": of_earlier}
+    connection.execute(delete(pictures).filter_by(**own))
+    for number, png in enumerate(shown):
+        connection.execute(insert(pictures), own | {"number": number, "png": png})
 
 
 def stored_images(connection: Connection, study_id: int) -> Images:

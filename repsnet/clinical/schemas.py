@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from repsnet.exports.reviewed import ReviewedReport, StudyReport
 from repsnet.exports.signed import ImageReference, SignedReport
+from repsnet.imaging.study import Axis, SlicePosition
 from repsnet.inference.replies import PlannedFinding
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ Destination = Literal["pacs", "ris"]
 Action = Literal[
     "posted",
     "opened",
+    "compared",
     "changed",
     "signed",
     "amended",
@@ -86,15 +88,42 @@ class Entry(BaseModel):
     unsent: int = 0  # deliveries
 
 
+class SeriesOutline(BaseModel):
+    """A series without its pixels."""
+
+    axis: Axis
+    length: int
+    positions: list[SlicePosition]  # fewer than `length` where a long clip was thinned
+    spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
+    hounsfield: bool = False
+
+
+class StoredSeries(SeriesOutline):
+    frames: list[tuple[int, int]] = []  # of DICOM: each position's reference, and its frame in it
+
+
 class Images(BaseModel):
-    """What a study's pictures were made from."""
+    """What a study's pictures were made from. A series' slices stay in their files."""
 
     digest: str = ""  # of the files, as in `StudyReport.study`
     marker: str = ""  # of all the study's images and its identity
     references: list[ImageReference] = []
-    pictures: int = 0
+    pictures: int = 0  # still ones
+    series: list[StoredSeries] = []
     frames: int = 0
     all_dicom: bool = True
+    earlier_note: str = ""  # why the patient's earlier study could not be read
+
+
+class Earlier(BaseModel):
+    """The patient's earlier study, as it was when a later one was drafted."""
+
+    uid: str
+    posted: int | None = None  # the id under which the worklist has its files; else the PACS has
+    tags: dict[str, str]  # the patient and the study, by DICOM keyword
+    images: Images
+    report: str | None = None
+    report_source: Literal["worklist", "pacs"] | None = None
 
 
 class Delivery(BaseModel):
@@ -114,7 +143,7 @@ class Opened(BaseModel):
 
     entry: Entry
     version: int  # counts saves, the signature and addenda
-    revision: int  # counts changes of its images, its patient's details and its context
+    revision: int  # counts changes of its images, patient's details, context and earlier study
     context: str
     images: Images
     draft: StudyReport | None  # of the present images
@@ -173,6 +202,17 @@ class Draft:
     chosen: list[PlannedFinding] = field(default_factory=list)  # besides its yes/no findings
     tags: dict[str, str] = field(default_factory=dict)  # those that a PACS's list lacks
     unfamiliar_to: str = ""  # the model that found an image unlike its training images
+    earlier: Earlier | None = None
+    earlier_pictures: list[bytes] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """A study, or its earlier one, as a reader is shown it."""
+
+    uid: str
+    posted: int | None  # as in `Earlier`
+    images: Images
 
 
 @dataclass(frozen=True)

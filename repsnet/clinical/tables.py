@@ -103,8 +103,22 @@ drafts = Table(
     Column("report", Text),
 )
 
-pictures = Table(
-    "pictures", metadata, _study(), _key("number", Integer), _required("png", LargeBinary)
+pictures = Table(  # still images: a series stays where it is
+    "pictures",
+    metadata,
+    _study(),
+    _key("earlier", Boolean),  # of the earlier study
+    _key("number", Integer),
+    _required("png", LargeBinary),
+)
+
+earlier = Table(  # the patient's earlier study, as it was when this one was drafted
+    "earlier",
+    metadata,
+    _study(),
+    _required("uid", Text),
+    _required("document", Text),  # `schemas.Earlier`
+    Index("earlier_uid", "uid"),
 )
 
 files = Table(  # of posted studies

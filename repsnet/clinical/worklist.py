@@ -10,21 +10,23 @@ from sqlalchemy import Connection, Row, delete, func, insert, select
 from repsnet.clinical import erasure, listing, tables, watching
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.database import Database
-from repsnet.clinical.errors import ConflictError
+from repsnet.clinical.earlier import redraft_later, stored_earlier
+from repsnet.clinical.errors import ConflictError, NotFoundError
 from repsnet.clinical.intake import Intake, stored_images, without_evidence
 from repsnet.clinical.outbox import Outbox
 from repsnet.clinical.rows import CLOSED, change, is_late, signed_report, study_row
 from repsnet.clinical.schemas import (
     Destination,
+    Earlier,
     Entry,
     Erased,
-    Images,
     Opened,
     Page,
     Query,
     SignedStudy,
     Status,
     User,
+    Viewed,
 )
 from repsnet.clinical.sessions import Sessions
 from repsnet.clinical.tables import addenda, drafts, edits, reports, studies
@@ -124,17 +126,39 @@ class Worklist:
                 deliveries=self.outbox.of_study(connection, study.id),
             )
 
-    def images(self, study_id: int) -> Images:
+    def images(self, study_id: int) -> Viewed:
         with self.database.reading() as connection:
-            return stored_images(connection, study_row(connection, study_id).id)
+            return _viewed(connection, study_row(connection, study_id))
 
-    def pictures(self, study_id: int, user: User, revision: int) -> list[bytes]:
-        """As PNG, in the model's order."""
-        own = select(tables.pictures.c.png).where(tables.pictures.c.study_id == study_id)
+    def earlier(self, study_id: int) -> Earlier | None:
+        with self.database.reading() as connection:
+            return stored_earlier(connection, study_row(connection, study_id).id)
+
+    def view(self, study_id: int, user: User, revision: int, earlier: bool = False) -> Viewed:
+        """Record that a reader sees a study's images, or its earlier study's, and say where."""
         with self.database.writing() as connection:
-            _check_images(study := study_row(connection, study_id, lock=True), revision)
-            self.audit.record_once(connection, user, "opened", study)
+            return self._view(connection, study_id, user, revision, earlier)
+
+    def pictures(
+        self, study_id: int, user: User, revision: int, earlier: bool = False
+    ) -> list[bytes]:
+        """The still ones as PNG, in the model's order."""
+        own = select(tables.pictures.c.png).filter_by(study_id=study_id, earlier=earlier)
+        with self.database.writing() as connection:
+            self._view(connection, study_id, user, revision, earlier)
             return list(connection.scalars(own.order_by(tables.pictures.c.number)))
+
+    def _view(
+        self, connection: Connection, study_id: int, user: User, revision: int, earlier: bool
+    ) -> Viewed:
+        _check_images(study := study_row(connection, study_id, lock=True), revision)
+        if not earlier:
+            self.audit.record_once(connection, user, "opened", study)
+            return _viewed(connection, study)
+        if not (found := stored_earlier(connection, study.id)):
+            raise NotFoundError("This study has no earlier one. Open it again.")
+        self.audit.record_once(connection, user, "compared", study, found.uid)
+        return Viewed(found.uid, found.posted, found.images)
 
     def files(self, study_id: int) -> list[File]:
         """A posted study's files. A study of the PACS has none here."""
@@ -220,6 +244,7 @@ class Worklist:
             values = {"state": "signed", "closed": signed.signature.at, "context": signed.context}
             _advance(connection, study, user, seen=revision, **values)
             self.audit.record(connection, user, "signed", study)
+            redraft_later(connection, study, signed.signature.at)
             tally += watching.wait_tally(signed.signature.at - study.arrived)
             watching.add(self.database, connection, signed.model, tally)
         return version + 1
@@ -248,6 +273,7 @@ class Worklist:
             self.outbox.add(connection, study.id, signed)
             _advance(connection, study, user, seen=revision, closed=addendum.signature.at)
             self.audit.record(connection, user, "amended", study)
+            redraft_later(connection, study, addendum.signature.at)
         return version + 1
 
     def dismiss(self, study_id: int, user: User, *, version: int, revision: int) -> int:
@@ -306,6 +332,11 @@ def _for_reader(connection: Connection, study_id: int, user: User) -> Row[Any]:
     if READER not in user.roles:
         raise RepsNetError("Only a reader may change or sign a report. Sign in as one.")
     return study_row(connection, study_id, lock=True)
+
+
+def _viewed(connection: Connection, study: Row[Any]) -> Viewed:
+    posted = study.id if study.source == "posted" else None
+    return Viewed(study.uid, posted, stored_images(connection, study.id))
 
 
 def _work(connection: Connection, study: Row[Any]) -> str | None:

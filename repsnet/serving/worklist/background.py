@@ -92,7 +92,7 @@ class Background:
             raise RepsNetError("This study's images are in a PACS. Start the server with --pacs.")
         images = await to_thread.run_sync(self._worklist.images, study_id)
         uid = entry.tags["StudyInstanceUID"]
-        return await to_thread.run_sync(referenced_files, self._pacs, uid, images.references)
+        return await to_thread.run_sync(referenced_files, self._pacs, uid, images.images.references)
 
     async def _loop(self, take: _Take, work: _Work) -> None:
         while True:

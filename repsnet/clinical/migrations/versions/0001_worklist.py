@@ -49,6 +49,7 @@ def _keep_no_samples() -> None:
         "studies": ("uid", "patient_key", "search", "context", "note"),
         "drafts": ("report",),
         "pictures": ("png",),
+        "earlier": ("uid", "document"),
         "files": ("name", "content"),
         "edits": ("report",),
         "reports": ("document", "reviewed"),
@@ -205,11 +206,21 @@ def _create_tables() -> None:
     op.create_table(
         "pictures",
         sa.Column("study_id", _ID, nullable=False),
+        sa.Column("earlier", sa.Boolean(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("png", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["study_id"], ["studies.id"], ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("study_id", "number"),
+        sa.PrimaryKeyConstraint("study_id", "earlier", "number"),
     )
+    op.create_table(
+        "earlier",
+        sa.Column("study_id", _ID, nullable=False),
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["study_id"], ["studies.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("study_id"),
+    )
+    op.create_index("earlier_uid", "earlier", ["uid"])
     op.create_table(
         "reports",
         sa.Column("study_id", _ID, nullable=False),
