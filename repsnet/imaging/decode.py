@@ -39,7 +39,7 @@ def decode_image(data: bytes, name: str) -> Image.Image:
 def decode_frames(data: bytes, name: str, limit: int = MOST_IMAGES) -> list[Image.Image]:
     """Upright images as 8-bit "L" (if grayscale) or "RGB", with no tag but the modality."""
     if not data:
-        raise RepsNetError(f"{name}: the file is empty. Export the image again.")
+        raise limits.empty(name)
     limits.check_file_size(len(data), name)
     if is_dicom(data):
         from repsnet.imaging.dicom.display import dicom_frames  # pydicom is slow to import

@@ -107,6 +107,7 @@ def shrunk(study: StudyImages, settings: ImagesConfig) -> StudyImages:
             [whole.positions[at] for at in _within(chosen.places, number)],
             whole.length,
             partial(_taken, frames[number]),
+            spacing=whole.spacing,
         )
         for number, whole in enumerate(study.series)
     ]

@@ -2,6 +2,9 @@
 
 import io
 import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -25,22 +28,41 @@ _THUMBNAIL_OR_MASK = 0b101
 
 
 def raster_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
-    try:
+    pages = raster_pages(io.BytesIO(data), name)
+    largest = max(pages.values(), key=lambda size: size[0] * size[1])
+    chosen = uniform_sample(list(pages), limits.max_frames(limit, *largest))
+    return list(read_pages(data, name, chosen))
+
+
+def raster_pages(stream: BinaryIO, name: str) -> dict[int, tuple[int, int]]:
+    """The number and size of each page that is content, from the headers alone."""
+    with _translate_errors(name), suppress_logs():
+        return _pages(Image.open(stream, formats=FORMATS), name)
+
+
+def read_pages(data: bytes, name: str, pages: Iterable[int]) -> Iterator[Image.Image]:
+    with _translate_errors(name):
         with suppress_logs():
             image = Image.open(io.BytesIO(data), formats=FORMATS)
-            pages = _pages(image, name)
         if image.format == "PNG":  # decoding alone does not look at the checksums
             Image.open(io.BytesIO(data), formats=["PNG"]).verify()
-        largest = max(pages.values(), key=lambda size: size[0] * size[1])
-        frames = []
-        for page in uniform_sample(list(pages), limits.max_frames(limit, *largest)):
+        for page in pages:
             image.seek(page)
+            limits.check_pixels(*image.size, name)
             deep_colour = image.mode in ("RGB", "RGBA") and stored_bits(image, data) == 16
-            whole = _deep_colour(image, data, name) if deep_colour else image
-            frames.append(_eight_bit(whole, name))
+            frame = _eight_bit(_deep_colour(image, data, name) if deep_colour else image, name)
+            frame.info = {}
+            yield frame
+
+
+@contextmanager
+def _translate_errors(name: str) -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
         raise RepsNetError(
-            f"{name}: not a readable DICOM, PNG, JPEG, TIFF, BMP or WebP image. Export it as PNG."
+            f"{name}: not a readable DICOM, PNG, JPEG, TIFF, BMP or WebP image. Export it as PNG, "
+            "or a video as MP4."
         ) from None
     except Image.DecompressionBombError:
         raise limits.too_large(name) from None
@@ -48,9 +70,6 @@ def raster_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
         raise limits.out_of_memory(name) from None
     except _DAMAGE as error:
         raise limits.damaged(name) from error
-    for frame in frames:
-        frame.info = {}
-    return frames
 
 
 def displayable(image: Image.Image, name: str) -> Image.Image:
@@ -63,7 +82,6 @@ def displayable(image: Image.Image, name: str) -> Image.Image:
 
 
 def _pages(image: Image.Image, name: str) -> dict[int, tuple[int, int]]:
-    """The size of each frame that is content, from the headers alone."""
     limits.check_pixels(*image.size, name)
     first = {0: image.size}
     # A camera's JPEG ("MPO") has previews as further frames.

@@ -10,5 +10,5 @@ def resize(image: Image.Image, size: int) -> Image.Image:
     return image.resize((size, size), Image.Resampling.BILINEAR).convert("RGB")
 
 
-def channels_first(image: Image.Image) -> NDArray[np.uint8]:
+def channels_first(image: Image.Image | NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.array(image).transpose(2, 0, 1)

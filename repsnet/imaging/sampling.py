@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from repsnet.imaging import limits
+
 _T = TypeVar("_T")
 
 
@@ -11,6 +13,11 @@ def uniform_sample(items: Sequence[_T], limit: int) -> list[_T]:
     if len(items) <= limit:
         return list(items)
     return [items[(2 * i + 1) * len(items) // (2 * limit)] for i in range(limit)]
+
+
+def kept_frames(length: int) -> list[int]:
+    """Which of a clip's frames every reader keeps."""
+    return uniform_sample(range(length), limits.KEPT_FRAMES)
 
 
 def _shares(lengths: Sequence[int], limit: int) -> list[int]:

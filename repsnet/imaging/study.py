@@ -35,6 +35,7 @@ class Frame:
     image: Image.Image  # as a viewer shows it: 8-bit "L" or "RGB"
     hounsfield: NDArray[np.int16] | None = None  # a CT's values, pixel for pixel; from -1024 up
     spacing: tuple[float, float] | None = None  # millimetres between rows, and between columns
+    window: tuple[float, float] | None = None  # a CT file's own: its centre and width
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Series:
     positions: Sequence[SlicePosition]
     length: int  # of the source; `positions` has fewer where a long clip was thinned
     read: Callable[[Sequence[int]], Iterator[Frame]]
+    hounsfield: bool = False  # whether its first slice has such values
+    spacing: tuple[float, float] | None = None  # its first slice's
 
 
 @dataclass(frozen=True)

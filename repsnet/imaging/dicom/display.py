@@ -21,7 +21,7 @@ from repsnet.imaging.bit_depth import (
     to_eight_bits,
     typical_pixels,
 )
-from repsnet.imaging.dicom.grayscale import GrayscalePipeline, Window, read_pipeline
+from repsnet.imaging.dicom.grayscale import GrayscalePipeline, Window, padded, read_pipeline
 from repsnet.imaging.dicom.lut import LookupTable, palette
 from repsnet.imaging.dicom.pages import TEXT, PageError, is_text, may_be_text, page_kind
 from repsnet.imaging.dicom.parsing import (
@@ -34,7 +34,7 @@ from repsnet.imaging.dicom.parsing import (
     translate_errors,
 )
 from repsnet.imaging.dicom.pixels import Frame, Pixels
-from repsnet.imaging.dicom.series import anatomical_order, slice_position
+from repsnet.imaging.dicom.series import Location, anatomical_order, slice_position
 from repsnet.imaging.modality import mark_modality
 from repsnet.imaging.sampling import uniform_sample
 from repsnet.imaging.suppress_logs import suppress_logs
@@ -54,8 +54,8 @@ def dicom_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
         if kind := page_kind(dataset):
             raise PageError(name, kind)
         pixels = Pixels(dataset, name)
-        order, doubtful = _order(dataset, pixels.frames), may_be_text(dataset)
-        modality = text(dataset, "Modality")
+        order = anatomical_order(frame_locations(dataset, pixels.frames))
+        doubtful, modality = may_be_text(dataset), text(dataset, "Modality")
     chosen = uniform_sample(order, limits.max_frames(limit, pixels.columns, pixels.rows))
     with translate_errors(name, "its pixel data is damaged or cut short"):
         images = [render(pixels.frame(index), dataset, index, name) for index in chosen]
@@ -66,17 +66,17 @@ def dicom_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
     return images
 
 
-def _order(dataset: Dataset, frames: int) -> list[int]:
+def frame_locations(dataset: Dataset, frames: int) -> list[Location | None]:
+    """Where an enhanced file's frames lie."""
     if not items(dataset, "PerFrameFunctionalGroupsSequence"):
-        return list(range(frames))
-    positions = [
+        return [None] * frames
+    return [
         slice_position(
             frame_tags(dataset, index, "PlanePositionSequence"),
             frame_tags(dataset, index, "PlaneOrientationSequence"),
         )
         for index in range(frames)
     ]
-    return anatomical_order(positions)
 
 
 def render(frame: Frame, dataset: Dataset, index: int, name: str) -> Image.Image:
@@ -126,11 +126,7 @@ def _grayscale(frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
     inside = np.isfinite(values)  # a map has NaN where nothing was computed
     if not inside.any():
         raise not_finite(name)
-    if pipeline.padding:
-        padded = (values >= pipeline.padding[0]) & (values <= pipeline.padding[1])
-        hides_the_image = padded.mean() > 0.99 and np.ptp(values[padded]) > 0
-        if not hides_the_image:
-            inside &= ~padded
+    inside &= ~padded(values, pipeline)
     if inside.any():
         gray = _to_gray8(values[inside], frame, pipeline, name)
         output[inside] = 255 - gray if pipeline.inverted else gray

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 
 from repsnet.imaging.dicom.lut import LookupTable, grayscale_lut
@@ -74,6 +75,15 @@ def read_pipeline(
         one_of_many=scanner in _SLICED or number(dataset, "NumberOfFrames", 1) > 1,
         hounsfield=scanner == "CT",
     )
+
+
+def padded(values: np.ndarray, pipeline: GrayscalePipeline) -> NDArray[np.bool_]:
+    """The pixels that are padding; none if that would hide the image."""
+    if pipeline.padding:
+        inside = (values >= pipeline.padding[0]) & (values <= pipeline.padding[1])
+        if not (inside.mean() > 0.99 and np.ptp(values[inside]) > 0):
+            return np.asarray(inside)
+    return np.zeros(values.shape, bool)
 
 
 def _windows(view: Dataset) -> list[Window]:

@@ -16,6 +16,7 @@ from pydicom.sequence import Sequence as Items
 
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
+from repsnet.imaging.formats import NoImageError as NoImageError
 from repsnet.imaging.suppress_logs import suppress_logs
 
 # pydicom converts a value when it is first used, and raises whatever that conversion does.
@@ -27,10 +28,6 @@ DAMAGE = (
 # Basic Text, Enhanced, Comprehensive and Comprehensive 3D SR. Others hold doses, key images or CAD.
 REPORT_CLASSES = tuple(f"1.2.840.10008.5.1.4.1.1.88.{kind}" for kind in (11, 22, 33, 34))
 _CHUNK = 2**16
-
-
-class NoImageError(RepsNetError):
-    """A sound DICOM file of another kind: a plan, a structured report, a directory."""
 
 
 class UnreadableError(RepsNetError):

@@ -1,13 +1,15 @@
 """A frame's stored values, from any transfer syntax."""
 
+import io
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.encaps import get_frame
+from pydicom.encaps import get_frame, parse_basic_offsets, parse_fragments
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import get_expected_length
 
@@ -129,10 +131,23 @@ class Pixels:
             self._low_bits(values, self._bits), self._photometric, self._bits, self._signed
         )
 
+    @cached_property
+    def _fragments(self) -> list[int]:
+        stream = io.BytesIO(self._data)
+        parse_basic_offsets(stream)
+        return parse_fragments(stream)[1]
+
+    def _encoded(self, index: int) -> bytes:
+        """pydicom walks all fragments for each frame, unless the file has a table of offsets."""
+        if self.frames == 1 or self._data[4:8] != bytes(4) or len(self._fragments) != self.frames:
+            return get_frame(self._data, index, number_of_frames=self.frames)
+        start = self._fragments[index] + 8
+        return self._data[start : start + int.from_bytes(self._data[start - 4 : start], "little")]
+
     def _compressed(self, index: int) -> Frame:
         try:
             with suppress_logs():
-                stream = read_codestream(get_frame(self._data, index, number_of_frames=self.frames))
+                stream = read_codestream(self._encoded(index))
         except RetiredProcessError:
             cause = "its compression (hierarchical or arithmetic JPEG) is not supported"
             raise UnreadableError(self._name, cause, _OTHER_COMPRESSION) from None

@@ -1,34 +1,46 @@
 """DICOM headers: slice order, checks of identity, and the choice of a study's files."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import BinaryIO
 
 import numpy as np
 from pydicom import Dataset
 
 from repsnet.errors import RepsNetError
+from repsnet.imaging.dicom.measures import MEASURE_TAGS, is_hounsfield, is_localiser, pixel_spacing
 from repsnet.imaging.dicom.pages import PAGE_TAGS, may_be_text, page_kind
 from repsnet.imaging.dicom.parsing import items, number, numbers, parse, text, translate_errors
+from repsnet.imaging.identity import PATIENT_TAGS as PATIENT_TAGS
 from repsnet.imaging.sampling import spread
 from repsnet.imaging.suppress_logs import suppress_logs
 
-PATIENT_TAGS = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+_EVENTS = ("Study", "Series", "Acquisition", "Content")  # whose date and time are tried in turn
 _TAGS = (
+    *(f"{event}{part}" for event in _EVENTS for part in ("Date", "Time")),
+    *("SamplesPerPixel", "BitsAllocated", *MEASURE_TAGS),
     *("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID"),
     *("Modality", "ViewPosition", "ViewCodeSequence", "SeriesNumber", "InstanceNumber"),
     *("ImagePositionPatient", "ImageOrientationPatient", *PATIENT_TAGS, *PAGE_TAGS),
 )
 _FRONTAL_VIEWS = ("pa", "ap", "frontal", "postero-anterior", "antero-posterior")
+_FILMS = ("CR", "DX", "MG")
 _PLANES = ("sagittal", "coronal", "axial")  # across DICOM's x, y and z
 
 
 @dataclass(frozen=True, slots=True)
-class SlicePosition:
+class Location:
+    """Where a slice lies in the patient."""
+
     plane: str
     depth: float  # in mm: towards the patient's left, back or head
+    normal: tuple[float, ...]  # of unit length, in that direction
+    corner: tuple[float, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +56,19 @@ class Instance:
     modality: str
     view: str | None
     numbers: tuple[int, int]  # of the series, and of the instance in it
-    position: SlicePosition | None
+    position: Location | None
     tags: Mapping[str, str]
     identity: Mapping[str, str]  # of the patient and the study, by keyword, in a form to compare
     page: str | None  # what it is, if no image of the patient
     may_be_text: bool  # only its pixels can say whether it is a page
+    time: datetime | None = None  # of the study
+    has_clock: bool = False  # if not, `time` is only the day
+    shape: tuple[int, int, int] = (1, 0, 0)  # frames, rows and columns, as its tags claim
+    plain_bytes: int = 0  # of one frame, uncompressed
+    syntax: str = ""
+    is_projection: bool = False  # a film or a localiser, which is no slice whatever its position
+    hounsfield: bool = False
+    spacing: tuple[float, float] | None = None
 
 
 def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = ()) -> Instance:
@@ -59,6 +79,11 @@ def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = 
         codes = items(dataset, "ViewCodeSequence")
         view = text(dataset, "ViewPosition") or (text(codes[0], "CodeMeaning") if codes else "")
         series, own = (int(number(dataset, tag, 0)) for tag in ("SeriesNumber", "InstanceNumber"))
+        frames, rows, columns, samples, bits = (
+            max(int(number(dataset, tag, 1)), 1)
+            for tag in ("NumberOfFrames", "Rows", "Columns", "SamplesPerPixel", "BitsAllocated")
+        )
+        time, has_clock = _time(dataset)
         return Instance(
             file,
             uid=text(dataset, "SOPInstanceUID"),
@@ -78,7 +103,27 @@ def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = 
             },
             page=page,
             may_be_text=not page and may_be_text(dataset),
+            time=time,
+            has_clock=has_clock,
+            shape=(frames, rows, columns),
+            plain_bytes=rows * columns * samples * bits // 8,
+            syntax=sys.intern(str(dataset.file_meta.TransferSyntaxUID)),
+            is_projection=is_localiser(dataset) or text(dataset, "Modality") in _FILMS,
+            hounsfield=is_hounsfield(dataset, 0),
+            spacing=pixel_spacing(dataset, 0),
         )
+
+
+def _time(dataset: Dataset) -> tuple[datetime | None, bool]:
+    """The first date that is valid, with its time of day if that is too."""
+    for event in _EVENTS:
+        day = re.sub(r"\D", "", text(dataset, f"{event}Date"))
+        clock = text(dataset, f"{event}Time").replace(":", "").partition(".")[0]
+        for has_clock in (True, False) if clock else (False,):
+            with suppress(ValueError):
+                written = f"{day}T{clock.ljust(6, '0') if has_clock else '000000'}"
+                return datetime.fromisoformat(written), has_clock
+    return None, False
 
 
 def choose(instances: Iterable[Instance], limit: int) -> list[Instance]:
@@ -93,7 +138,7 @@ def choose(instances: Iterable[Instance], limit: int) -> list[Instance]:
     return sorted(spread(series, limit), key=lambda instance: instance.view not in _FRONTAL_VIEWS)
 
 
-def slice_position(position: Dataset, orientation: Dataset) -> SlicePosition | None:
+def slice_position(position: Dataset, orientation: Dataset) -> Location | None:
     """Where a slice lies in the patient. File names and instance numbers often disagree."""
     corner = numbers(position, "ImagePositionPatient")
     axes = numbers(orientation, "ImageOrientationPatient")
@@ -103,10 +148,12 @@ def slice_position(position: Dataset, orientation: Dataset) -> SlicePosition | N
     axis = int(np.abs(normal).argmax())
     if normal[axis] == 0:
         return None
-    return SlicePosition(_PLANES[axis], round(float(normal @ corner * np.sign(normal[axis])), 2))
+    normal *= np.sign(normal[axis])
+    unit = tuple((normal / np.linalg.norm(normal)).round(6).tolist())
+    return Location(_PLANES[axis], round(float(normal @ corner), 2), unit, tuple(corner))
 
 
-def anatomical_order(positions: Sequence[SlicePosition | None]) -> list[int]:
+def anatomical_order(positions: Sequence[Location | None]) -> list[int]:
     """Indices by plane and then by depth; in the given order if any position is missing."""
     known = [position for position in positions if position]
     if len(known) < len(positions):
