@@ -1,7 +1,7 @@
 """Answering a batch of studies: closed answers first, then the text that follows them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -12,12 +12,14 @@ from repsnet.data.schema import Case, Kind
 from repsnet.inference.abstention import CalibrationSet
 from repsnet.inference.classification import Decider
 from repsnet.inference.inputs import StudyInput
-from repsnet.inference.planning import given_answers, overruled
-from repsnet.inference.replies import Answer, Neighbour
+from repsnet.inference.planning import given_answers, names_change, overruled
+from repsnet.inference.replies import Answer, KeySlice, Neighbour
+from repsnet.inference.slices import add_sentence_slices
 from repsnet.inference.writing import GenerationTrace, TextRequest, Writer
 from repsnet.models.batch import Findings
 from repsnet.models.batching import in_batches, memory_explained
-from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.change_planner import PredictedChange
+from repsnet.models.image_tokens import ImageTokens, StudyLayout
 from repsnet.models.interface import Encoded, Model
 from repsnet.models.planner import PlannerPrediction
 from repsnet.retrieval.index import Hit, Searcher, SearchFilter, SearchResult
@@ -39,6 +41,7 @@ class StudyOutput:
     findings: Findings
     degraded: bool
     texts: list[TextRequest | None]  # what each open answer was written from
+    compared: bool  # an earlier study was read
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class CaseAnswers:
     answers: list[Answer]  # one for each example
     fields: list[Answer]
     composed: list[str | None]  # what the composer writes for each open example: a control
+    compared: bool = False
 
 
 def map_cases(
@@ -88,7 +92,11 @@ class Answerer:
         @torch.no_grad()
         def work(batch: list[Case]) -> list[CaseAnswers]:
             inputs = [
-                StudyInput((), [example.question for example in case.examples], case.study.context)
+                StudyInput(
+                    questions=[example.question for example in case.examples],
+                    context=case.study.context,
+                    earlier_report=case.study.earlier.report if case.study.earlier else None,
+                )
                 for case in batch
             ]
             images = model.image_features.of_studies(dataset, [case.study for case in batch])
@@ -98,6 +106,7 @@ class Answerer:
                     answered.answers,
                     answered.fields,
                     [self._writer.control(one) if one else None for one in answered.texts],
+                    answered.compared,
                 )
                 for case, answered in zip(batch, self.answer(images, inputs), strict=True)
             ]
@@ -112,7 +121,7 @@ class Answerer:
         """A row is a question: each study's own, then the closed fields that are classified."""
         model, task, contexts = self.model, self._task, [one.context for one in inputs]
         asked = [[*one.questions, *self._classified.values()] for one in inputs]
-        encoded = model.encode(images, contexts, asked)
+        encoded = model.encode(images, contexts, asked, [one.earlier_report for one in inputs])
         questions = [question for study in asked for question in study]
         forced: list[Kind | None] = []
         own_rows, field_rows = [], []
@@ -130,13 +139,18 @@ class Answerer:
         hits = dict(zip(wanted, found.hits, strict=True))
 
         answers = self._classify(encoded, questions, kinds)
-        predictions = model.plan(encoded)
+        predictions, changes = model.plan(encoded), model.plan_changes(encoded)
         fields = [
             self._fields(
-                prediction, [answers[row] for row in rows], given_answers(task, study_input.given)
+                predictions[study],
+                changes[study],
+                [answers[row] for row in field_rows[study]],
+                given_answers(task, study_input.given),
+                images.layouts[study],
             )
-            for prediction, rows, study_input in zip(predictions, field_rows, inputs, strict=True)
+            for study, study_input in enumerate(inputs)
         ]
+        compared = list(map(encoded.has_earlier, range(len(inputs))))
         findings = list(map(self._labels, fields))
         texts: dict[int, TextRequest] = {}
         for study, study_input in enumerate(inputs):
@@ -148,8 +162,9 @@ class Answerer:
                 if kinds[row] == "open":
                     normal = predictions[study].normal_reports.get(task.report_field(question))
                     near = [hit.entry.answer for hit in hits[row]]
+                    closed = [*fields[study].values()]
                     texts[row] = TextRequest(
-                        question, [*fields[study].values()], findings[study], normal, near, send
+                        question, closed, findings[study], normal, near, send, compared[study]
                     )
                     continue
                 if (own := fields[study].get(task.field_asked(question))) is not None:
@@ -162,18 +177,20 @@ class Answerer:
             written = self._writer.write(encoded[list(texts)], list(texts.values()))
             for row, trace in zip(texts, written, strict=True):
                 traces[row], answers[row] = trace, trace.answer_to(questions[row])
+                add_sentence_slices(task, answers[row], texts[row].fields)
         for row, nearest in hits.items():
             answers[row].evidence = self.quoted(nearest)
         return [
             StudyOutput(
                 [answers[row] for row in rows],
                 [traces.get(row) for row in rows],
-                list(closed.values()),
-                told,
+                list(fields[study].values()),
+                findings[study],
                 found.degraded,
                 [texts.get(row) for row in rows],
+                compared[study],
             )
-            for rows, closed, told in zip(own_rows, fields, findings, strict=True)
+            for study, rows in enumerate(own_rows)
         ]
 
     @torch.no_grad()
@@ -218,15 +235,26 @@ class Answerer:
     def _fields(
         self,
         prediction: PlannerPrediction,
+        changes: Mapping[int, PredictedChange],
         classified: Sequence[Answer],
         given: Mapping[int, Answer],
+        layout: StudyLayout,
     ) -> dict[int, Answer]:
         """All closed fields of one study, by field number."""
         answers = dict(zip(self._classified, classified, strict=True))
         for number, probability in prediction.findings.items():
             attributes = prediction.attributes.get(number, {})
             answers[number] = self._decider.finding(number, probability, attributes)
-        return {number: overruled(answers[number], given.get(number)) for number in sorted(answers)}
+        fields = {}
+        for number in sorted(answers):
+            answer = fields[number] = overruled(answers[number], given.get(number))
+            if number in changes and answer.finding and not names_change(given.get(number)):
+                present = answer.finding.status != "absent"
+                answer.finding.change = None if answer.abstained else changes[number].given(present)
+            if not answer.abstained and (label := self._task.label(answer.answer)) is not None:
+                scored = layout.key_slices.get((number, label), ())
+                answer.slices = [KeySlice(**asdict(one)) for one in scored]
+        return fields
 
     def _labels(self, fields: Mapping[int, Answer]) -> Findings:
         """What the decoder is told. A guess at a finding that is not assessed is not."""

@@ -29,6 +29,13 @@ def contradictions(answers: Sequence[Answer], task: Task) -> Iterator[str]:
                     f'{CONTRADICTION} "{answer.question}" was answered "{answer.answer}", '
                     f"but the text {stated}."
                 )
+            elif task.labeller and (finding := answer.finding) and finding.change:
+                other = task.labeller.changes(text).get(finding.name, finding.change)
+                if other != finding.change:
+                    yield (
+                        f'{CONTRADICTION} "{finding.name}" was marked "{finding.change}", but the '
+                        f'text says "{other}".'
+                    )
 
 
 def _against(question: str, said: str, text: str, labeller: Labeller) -> str | None:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Final
+from dataclasses import replace
+from typing import Final, get_args
 
 from repsnet.errors import RepsNetError
-from repsnet.findings.check import Plan, Statement
+from repsnet.findings.check import Change, Plan, Statement
 from repsnet.inference.replies import Alternative, Answer, FindingStatus, PlannedFinding
 from repsnet.models.task import ReportField, Task
 from repsnet.settings.load import suggestion
@@ -21,6 +22,10 @@ _STATUSES: Mapping[str, FindingStatus] = {
     "no": "absent",
     "absent": "absent",
     NOT_ASSESSED: NOT_ASSESSED,
+}
+_CHANGES: Mapping[str, Change | None] = {
+    **{change: change for change in get_args(Change)},
+    "not compared": None,
 }
 _QUOTED = 80  # characters
 
@@ -53,16 +58,54 @@ def given_answers(task: Task, given: Mapping[str, str]) -> dict[int, Answer]:
     return answers
 
 
+def check_no_changes(given: Iterable[Answer]) -> None:
+    """For a study that the model has compared with no other."""
+    for answer in given:
+        if (finding := answer.finding) and finding.change:
+            raise RepsNetError(
+                f'given: "{finding.change}" compares with an earlier study, and the model has read '
+                f'none. Leave it out of "{finding.name}", or give one to a model that can read it.'
+            )
+
+
+def names_change(given: Answer | None) -> bool:
+    """Whether one of `given_answers` fixes the change too, if only as "not compared"."""
+    return bool(given and given.finding and "change" in given.finding.model_fields_set)
+
+
+def given_change(text: str, status: FindingStatus, own: PlannedFinding | None) -> Change | None:
+    """The change that a reader's answer, such as "yes, worse", leaves a finding with.
+
+    One that names none keeps the change of `own`, unless it overrules that finding.
+    """
+    for detail in map(normalise_answer, text.split(",")[1:]):
+        if detail in _CHANGES:
+            return _CHANGES[detail] if detail in _changes_for(status) else None
+    return own.change if own and own.change in _changes_for(status) else None
+
+
 def overruled(own: Answer, given: Answer | None) -> Answer:
-    """A confirmed finding keeps the side that was predicted, and any finding the model's skill."""
+    """A confirmed answer keeps its slices, side and change, and any finding the model's skill."""
     if given is None:
         return own
     finding = given.finding
+    confirmed = normalise_answer(given.answer) == normalise_answer(own.answer)
     if finding and own.finding:
-        stands = finding.status in ("present", "possible")
-        attributes = own.finding.attributes | finding.attributes if stands else {}
-        finding = finding.model_copy(update={"attributes": attributes, "skill": own.finding.skill})
-    return given.model_copy(update={"question": own.question, "finding": finding})
+        attributes = own.finding.attributes | finding.attributes if _stands(finding.status) else {}
+        update: dict[str, object] = {"attributes": attributes, "skill": own.finding.skill}
+        if not names_change(given):
+            update["change"] = given_change("", finding.status, own.finding)
+        finding = finding.model_copy(update=update)
+    slices = own.slices if confirmed else []
+    return given.model_copy(update={"question": own.question, "finding": finding, "slices": slices})
+
+
+def stated_finding(task: Task, answer: Answer) -> str | None:
+    """The vocabulary's finding that a closed field's answer is about, or chooses."""
+    if not task.is_closed_field(answer.question):
+        return None
+    field = task.fields[task.field_number(answer.question)]
+    return field.finding or _named_findings(task, field).get(normalise_answer(answer.answer))
 
 
 def plan_of(task: Task, answers: Iterable[Answer]) -> Plan | None:
@@ -75,13 +118,15 @@ def plan_of(task: Task, answers: Iterable[Answer]) -> Plan | None:
         if answer.kind == "closed" and task.is_closed_field(answer.question)
     ]
     present: dict[str, Statement] = {}
-    absent, settled = set[str](), set[str]()
+    absent, resolved, settled = set[str](), set[str](), set[str]()
     for field, answer in closed:
         if field.finding and (finding := answer.finding):
-            if finding.status in ("present", "possible"):
-                present[field.finding] = Statement(finding.status == "possible", finding.attributes)
+            if _stands(finding.status):
+                hedged = finding.status == "possible"
+                present[field.finding] = Statement(hedged, finding.attributes, finding.change)
             elif finding.status == "absent":
                 absent.add(field.finding)
+                resolved |= {field.finding} if finding.change == "resolved" else set()
             settled |= {field.finding} if answer.given or not answer.abstained else set()
     for field, answer in closed:  # a choice among findings decides those that are still open
         for choice, name in _named_findings(task, field).items():
@@ -92,9 +137,9 @@ def plan_of(task: Task, answers: Iterable[Answer]) -> Plan | None:
     if len(present) == 1:  # with more, nothing says which one "Which side?" is about
         [(name, statement)] = present.items()
         attributes = {**statement.attributes, **_chosen_attributes(task, closed)}
-        present[name] = Statement(statement.hedged, attributes)
+        present[name] = replace(statement, attributes=attributes)
     surest_first = dict(sorted(present.items(), key=lambda item: item[1].hedged))
-    return Plan(surest_first, frozenset(absent - present.keys()))
+    return Plan(surest_first, *(frozenset(one - present.keys()) for one in (absent, resolved)))
 
 
 def chosen_findings(task: Task, answers: Iterable[Answer]) -> list[PlannedFinding]:
@@ -168,18 +213,34 @@ def _given(task: Task, field: ReportField, text: str) -> Answer:
     said, *details = map(normalise_answer, text.split(","))
     if (status := _STATUSES.get(said)) is None:
         raise _unknown(field, text, ["yes", "possible", "no", NOT_ASSESSED])
-    stands = status in ("present", "possible")
-    values = _attribute_values(task, field) if stands else {}
+    values = _attribute_values(task, field) if _stands(status) else {}
+    changes = _changes_for(status) if field.finding else []
     attributes: dict[str, str] = {}
+    finding = PlannedFinding(name=finding_name(field), status=status)
     for detail in details:
-        if detail not in values or values[detail][0] in attributes:
-            options = [f"{said}, {value}" for value in values]
+        if detail in changes and "change" not in finding.model_fields_set:
+            finding.change = _CHANGES[detail]
+        elif detail in values and values[detail][0] not in attributes:
+            attributes.update([values[detail]])
+        else:
+            options = [f"{said}, {value}" for value in (*values, *changes)]
             raise _unknown(field, text, [said, *options])
-        attributes.update([values[detail]])
-    answer.answer = spelt(task, "yes" if stands else "no" if status == "absent" else NOT_ASSESSED)
-    answer.abstained = status == NOT_ASSESSED
-    answer.finding = PlannedFinding(name=finding_name(field), status=status, attributes=attributes)
+    finding.attributes = attributes
+    word = "yes" if _stands(status) else "no" if status == "absent" else NOT_ASSESSED
+    answer.answer, answer.abstained = spelt(task, word), status == NOT_ASSESSED
+    answer.finding = finding
     return answer
+
+
+def _stands(status: FindingStatus) -> bool:
+    return status in ("present", "possible")
+
+
+def _changes_for(status: FindingStatus) -> list[str]:
+    """Only what is absent has resolved."""
+    if _stands(status):
+        return [name for name in _CHANGES if name != "resolved"]
+    return ["resolved", "not compared"] if status == "absent" else []
 
 
 def _attribute_values(task: Task, field: ReportField) -> dict[str, tuple[str, str]]:

@@ -91,6 +91,14 @@ class SeriesRead(BaseModel):
     length: int
     read: list[int]  # indices, as in `KeySlice`
 
+    @property
+    def noun(self) -> str:
+        return "series" if self.axis == "space" else "clip"
+
+    @property
+    def unit(self) -> str:
+        return "slice" if self.axis == "space" else "frame"
+
 
 class PlannedFinding(BaseModel):
     """The plan's decision about one finding."""

@@ -30,6 +30,7 @@ class TextRequest:
     normal_report: str | None  # the planner's choice for this field
     retrieved: Sequence[str]  # nearest first
     send: Callable[[str], None] | None
+    earlier: bool = False  # an earlier study was read, so the text may compare
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,16 @@ class Writer:
         """A normal report of the team's, the planner's choice or the commonest, made to fit."""
         number = self._task.report_field(request.question)
         commonest = "".join(self._task.fields[number].normal_reports[:1]) if number >= 0 else ""
-        return self.checker.revise(request.normal_report or commonest, self._plan(request))
+        start = request.normal_report or commonest
+        return self.checker.revise(start, self._plan(request), earlier=request.earlier)
 
     def control(self, request: TextRequest) -> str:
         """What training sentences alone give. With no normal report, those of the nearest case."""
         nearest = self.checker.cleaner.clean("".join(request.retrieved[:1]))
-        return self.compose(request).text or self.checker.revise(nearest, self._plan(request)).text
+        plan, earlier = self._plan(request), request.earlier
+        return (
+            self.compose(request).text or self.checker.revise(nearest, plan, earlier=earlier).text
+        )
 
     def _plan(self, request: TextRequest) -> Plan | None:
         planned = self._task.states_findings(request.question)
@@ -120,7 +125,8 @@ class Writer:
             def settled(tokens: Sequence[int]) -> None:
                 text = TextStream.settled(detokenise(tokens))
                 if self._checks:
-                    text = self.checker.revise(text, given[at].plan, partial=True).text
+                    plan, earlier = given[at].plan, requests[at].earlier
+                    text = self.checker.revise(text, plan, earlier=earlier, partial=True).text
                 streams[at].extend(text)
 
             return settled
@@ -138,7 +144,7 @@ class Writer:
             # The length limit can cut a sentence short of its "is not seen".
             cut = not hypothesis.finished and len(sentence_spans(text)) > 1
             checked = self.checker.revise(
-                text[: sentence_spans(text)[-1][0]] if cut else text, plan
+                text[: sentence_spans(text)[-1][0]] if cut else text, plan, earlier=request.earlier
             )
             if checked.text:
                 traces.append(GenerationTrace(checked, hypothesis.confidence, hypothesis, told))
