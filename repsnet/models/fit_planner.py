@@ -1,7 +1,7 @@
 """Fitting the planner, and cross-validating it over the training and validation patients."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -35,6 +35,8 @@ class _Studies:
     kernel: Tensor
     folds: Tensor
     final: Tensor  # the rows that the stored weights are fitted to
+    evidence: Tensor  # as `Planner.slices_say`, from scorers that had not seen the study
+    sites: Tensor
 
     def fit(self, targets: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Held-out scores for these rows, the weights that give such scores, and their bias."""
@@ -76,14 +78,19 @@ def fit_planner(model: Model, data: TrainData, splits: Sequence[Split]) -> HeldO
         features = _features(model, dataset, batch)
         contexts = [case.study.context if task.uses_context else None for case in batch]
         values, given = planner.features(features, contexts)
-        parts.append((values.half().cpu().numpy(), given.cpu().numpy()))
-    values, given = (
+        own = values.half(), given, *planner.slices_say(features.layouts)
+        parts.append([one.cpu().numpy() for one in own])
+    values, given, evidence, sites = (
         torch.from_numpy(np.concatenate(side)) for side in zip(*dist.gather(parts), strict=True)
     )
     outcomes = []
     if dist.is_main:  # the others get its weights with the rest of the model's
-        studies = _standardised(planner, cases, values.float(), given, trained, model.settings.seed)
-        weights, biases, held = _fit_findings(task, studies)
+        values = _standardised(planner, values.float(), given, trained)
+        folds, final = _folds(cases, model.settings.seed), torch.arange(len(cases)) < trained
+        studies = _Studies(cases, values, values @ values.T, folds, final, evidence, sites)
+        weights, biases, held = _fit_findings(planner, task, studies)
+        if task.scored:
+            _fit_sites(planner, task, studies)
         heads = [(weights, biases), *_fit_attributes(task, studies), *_fit_reports(task, studies)]
         planner.weight.copy_(torch.cat([weight for weight, _ in heads]))
         planner.bias.copy_(torch.cat([bias for _, bias in heads]))
@@ -108,10 +115,15 @@ def _fit_views(model: Model, dataset: Dataset, cases: Sequence[Case]) -> None:
     """Ridge regression from a whole image's features to the view that the dataset gives it."""
     planner, layout, parts = model.planner, model.task.planner, []
     assert planner is not None and layout is not None
+    views: list[str | None] = []
     for batch in batched(cases):
         features = _features(model, dataset, batch)
         parts.append(features.whole[features.mask].cpu())
-    views = [image.view for case in cases for image in case.study.images]
+        views += [
+            case.study.images[role.index].view if role.series is None else None
+            for case, layout in zip(batch, features.layouts, strict=True)
+            for role in layout.roles
+        ]
     targets = torch.tensor([[view == one for one in layout.views] for view in views]).float()
     if not (known := targets.any(dim=1)).any():
         return
@@ -123,9 +135,7 @@ def _fit_views(model: Model, dataset: Dataset, cases: Sequence[Case]) -> None:
     planner.view_bias.copy_(targets.mean(dim=0) - weight @ centre)
 
 
-def _standardised(
-    planner: Planner, cases: Sequence[Case], values: Tensor, given: Tensor, trained: int, seed: int
-) -> _Studies:
+def _standardised(planner: Planner, values: Tensor, given: Tensor, trained: int) -> Tensor:
     counts = given[:trained].sum(dim=0).clamp(min=1)
     mean = (values * given)[:trained].sum(dim=0) / counts
     variance = ((values - mean) * given)[:trained].square().sum(dim=0) / counts
@@ -137,17 +147,20 @@ def _standardised(
     planner.mean.copy_(mean)
     planner.scale.copy_(variance.clamp(min=1e-6).rsqrt())
     device = planner.mean.device
-    values = planner.normalised(values.to(device), given.to(device)).cpu()
+    return planner.normalised(values.to(device), given.to(device)).cpu()
+
+
+def _folds(cases: Sequence[Case], seed: int) -> Tensor:
     patients = sorted({case.study.owner for case in cases})
     random.Random(seed).shuffle(patients)
     fold = {patient: at % _FOLDS for at, patient in enumerate(patients)}
-    folds = torch.tensor([fold[case.study.owner] for case in cases])
-    final = torch.arange(len(cases)) < trained
-    return _Studies(cases, values, values @ values.T, folds, final)
+    return torch.tensor([fold[case.study.owner] for case in cases])
 
 
-def _fit_findings(task: Task, studies: _Studies) -> tuple[Tensor, Tensor, HeldOutFindings]:
-    """A finding's odds come from its own score, and from the sum of the core findings'."""
+def _fit_findings(
+    planner: Planner, task: Task, studies: _Studies
+) -> tuple[Tensor, Tensor, HeldOutFindings]:
+    """A finding's odds come from its own score, the sum of the core findings', and its slices."""
     assert task.labeller is not None
     stated = [task.labeller.present(_text(case)) for case in studies.cases]
     present = torch.tensor(
@@ -164,8 +177,12 @@ def _fit_findings(task: Task, studies: _Studies) -> tuple[Tensor, Tensor, HeldOu
     rows, biases, probabilities = [], [], torch.zeros(present.shape)
     for at, truth in enumerate(present.T):
         inputs = scores[:, [at, -1]]
+        if scored := bool((evidence := studies.evidence[:, at]).any()):
+            inputs = torch.cat([inputs, evidence[:, None]], dim=1)
         fitted = platt_scaling(inputs, truth)
-        rows.append(fitted[:-1] @ weights[[at, -1]])
+        if scored:
+            planner.evidence_weight[at] = fitted[2]
+        rows.append(fitted[:2] @ weights[[at, -1]])
         biases.append(fitted[-1])
         for fold in studies.folds.unique():  # the calibration is held out too
             out = studies.folds == fold
@@ -175,28 +192,57 @@ def _fit_findings(task: Task, studies: _Studies) -> tuple[Tensor, Tensor, HeldOu
     return torch.stack(rows), torch.stack(biases), outcomes
 
 
-def _fit_attributes(task: Task, studies: _Studies) -> list[tuple[Tensor, Tensor]]:
-    """An attribute is predicted only if that is usually right, and beats its commonest value."""
+def _attribute_targets(task: Task, studies: _Studies) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Each attribute's finding, the studies that state it, and their values one-hot."""
     assert task.planner is not None and task.labeller is not None
     stated = [task.labeller.attributes(_text(case)) for case in studies.cases]
-    heads = []
     for (finding, attribute), same in groupby(task.planner.attributes, key=lambda one: one[:2]):
         values = [value for _, _, value in same]
         given = [one.get(finding, {}).get(attribute) for one in stated]
         rows = torch.tensor([value is not None for value in given])
-        targets = torch.tensor([[one == value for value in values] for one in given])[rows].float()
-        head = (
-            torch.zeros(len(values), studies.features.shape[1]),
-            torch.full([len(values)], -torch.inf),
+        yield (
+            finding,
+            rows,
+            torch.tensor([[one == value for value in values] for one in given]).float(),
         )
+
+
+def _is_predictable(held_out: Tensor, targets: Tensor) -> bool:
+    """An attribute is predicted only if that is usually right, and beats its commonest value."""
+    right = int(targets.gather(1, held_out.argmax(dim=1, keepdim=True)).sum())
+    by_luck = binom.sf(right - 1, len(targets), float(targets.mean(dim=0).max()))
+    return bool(right >= _ATTRIBUTE_ACCURACY * len(targets) and by_luck < 0.05)
+
+
+def _fit_attributes(task: Task, studies: _Studies) -> list[tuple[Tensor, Tensor]]:
+    heads = []
+    for _, rows, targets in _attribute_targets(task, studies):
+        values = targets.shape[1]
+        head = torch.zeros(values, studies.features.shape[1]), torch.full([values], -torch.inf)
         if (rows & studies.final).any():
-            scores, weights, bias = studies.fit(targets, rows)
-            right = int(targets.gather(1, (scores + bias).argmax(dim=1, keepdim=True)).sum())
-            by_luck = binom.sf(right - 1, len(targets), float(targets.mean(dim=0).max()))
-            if right >= _ATTRIBUTE_ACCURACY * len(targets) and by_luck < 0.05:
+            scores, weights, bias = studies.fit(targets[rows], rows)
+            if _is_predictable(scores + bias, targets[rows]):
                 head = weights, bias
         heads.append(head)
     return heads
+
+
+def _fit_sites(planner: Planner, task: Task, studies: _Studies) -> None:
+    """An attribute such as the side, from where in the series the finding shows most."""
+    start = 0
+    for finding, rows, targets in _attribute_targets(task, studies):
+        sites, stop = studies.sites[:, planner.place_of(finding)], start + targets.shape[1]
+        rows = rows & (sites[:, -1] > 0)
+        if (rows & studies.final).any():
+            places, kept = sites[rows, :-1], studies.final[rows]
+            places = places - (centre := places[kept].mean(dim=0))
+            fit = cross_validated_ridge(places @ places.T, targets[rows], studies.folds[rows], kept)
+            if _is_predictable(fit.held_out + fit.mean, targets[rows]):
+                weights = fit.dual_coef.T @ places
+                planner.site_weight[start:stop] = torch.column_stack(
+                    [weights, fit.mean - weights @ centre]
+                )
+        start = stop
 
 
 def _fit_reports(task: Task, studies: _Studies) -> list[tuple[Tensor, Tensor]]:

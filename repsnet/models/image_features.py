@@ -1,12 +1,16 @@
 """From images to a model's image tokens: one path for training, evaluation and serving."""
 
+import hashlib
 import os
 import random
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import cycle, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,21 +18,26 @@ import torch
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import get_worker_info
 
 from repsnet.data.dataset import Dataset
-from repsnet.data.schema import Study
+from repsnet.data.schema import Study, StudyImage
 from repsnet.devices import computing_in
 from repsnet.imaging.augment import augment
+from repsnet.imaging.model_input import ModelInput, chosen_places, square
 from repsnet.imaging.resize import channels_first, resize
+from repsnet.imaging.study import Place
+from repsnet.imaging.windows import WINDOWS
 from repsnet.models.batching import in_batches
 from repsnet.models.feature_cache import FeatureCache
-from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.image_tokens import ImageTokens, StudyLayout
+from repsnet.models.key_slices import Selection, SlicePool, roles_of
 from repsnet.models.precision import backbone_dtype, encoding_in
+from repsnet.models.slice_scorer import SEGMENTS, SliceScorer, segments
 from repsnet.models.transfer import upload
 from repsnet.progress import Progress
-from repsnet.settings.schema import Settings
+from repsnet.settings.schema import ImagesConfig, Settings
 
 _CHUNK, _GPU_CHUNK = 8, 32  # images in a pass
 _READERS = 16  # threads that wait for S3 or decode images
@@ -64,8 +73,8 @@ class ImageBatch:
     """A batch of studies as read from storage: cached tokens, or else pixels."""
 
     images: NDArray[np.float16] | NDArray[np.uint8]  # no tensor: those travel through /dev/shm
-    counts: list[int]
-    earlier: list[int] = field(default_factory=list)  # their images follow all the others
+    layouts: Sequence[StudyLayout]
+    earlier: Sequence[StudyLayout] = ()  # their images follow all the others
 
     def __getstate__(self) -> tuple[dict[str, Any], NDArray[np.intp]]:
         """Keeps the memory layout between processes: a convolution's rounding depends on it."""
@@ -81,15 +90,34 @@ class CacheMissError(Exception):
 
 
 class ImageFeatures:
-    """Encodes images. A frozen backbone's features for a dataset are cached."""
+    """Encodes images. A frozen backbone's features for a dataset are cached.
 
-    def __init__(self, vision: ImageEncoder, settings: Settings, *, earlier: bool = False) -> None:
+    With a `scorer` it reads whole series, and encodes their key slices. A `scout` finds those
+    where `vision` learns: it is that encoder as it was before training.
+    """
+
+    def __init__(
+        self,
+        vision: ImageEncoder,
+        settings: Settings,
+        *,
+        earlier: bool = False,
+        scorer: SliceScorer | None = None,
+        scout: ImageEncoder | None = None,
+    ) -> None:
         self._vision, self._settings, self._earlier = vision, settings, earlier
-        self.sampling = settings.images
+        self._scorer, self._scout = (
+            scorer,
+            ImageFeatures(scout, frozen(settings)) if scout else None,
+        )
+        self.sampling = settings.images.model_copy(update={} if scorer else {"pooling": "even"})
         self.cached = self._settings.caches_features and not self._settings.model.blind
         self.kept: LRUCache[str, Image.Image] = LRUCache(
             max(1, _KEPT_BYTES // (4 * self._settings.images.size**2))
         )
+        # By patient, while training: a scorer that has not seen her labels, as none will have a
+        # new patient's. What is fitted to her key slices then learns how far to trust them.
+        self.held_out: Mapping[str, SliceScorer] = {}
         self._lock = threading.Lock()
 
     @property
@@ -109,10 +137,40 @@ class ImageFeatures:
             key += f"-{str(self._dtype).removeprefix('torch.')}"
         return FeatureCache(key, self._settings.train.feature_cache)
 
+    @cached_property
+    def _host_scorer(self) -> SliceScorer | None:
+        """A loader's process cannot use a GPU. It is copied at first use, so fit it before."""
+        return self._scorer and deepcopy(self._scorer).cpu()
+
+    # A caller's images, which are never cached and leave no trace
+
     def of_images(self, images: Sequence[Image.Image]) -> ImageTokens:
-        """One study, never cached: a caller's images leave no trace."""
+        """One study of still images."""
         pixels = _stacked(resize(one, self._settings.images.size) for one in images)
         return ImageTokens.of(self._encode(torch.from_numpy(pixels)), [len(images)])
+
+    def pool(self, read: ModelInput, state: bytes | None = None) -> SlicePool:
+        """For one study, to be given its squares. It decodes none of them itself."""
+        selection = Selection(roles_of(read.places, read.study.series), self._host_scorer)
+        return SlicePool(selection, (self._scout or self)._segments, state)
+
+    def of_pools(self, pools: Sequence[SlicePool]) -> list[ImageTokens]:
+        """One study each, encoded in shared passes."""
+        results = [pool.result() for pool in pools]
+        tokens = self._encode(torch.from_numpy(_stacked(one for own, _ in results for one in own)))
+        parts = tokens.split([len(own) for own, _ in results])
+        return [
+            ImageTokens.of(part, [len(part)], [layout])
+            for part, (_, layout) in zip(parts, results, strict=True)
+        ]
+
+    def of_input(self, read: ModelInput) -> ImageTokens:
+        pool, squares = self.pool(read), (one.image for one in read)
+        while chunk := [*islice(squares, _CHUNK)]:
+            pool.add(chunk)
+        return self.of_pools([pool])[0]
+
+    # A dataset's studies
 
     def of_studies(self, dataset: Dataset, studies: Sequence[Study]) -> ImageTokens:
         return self.of_batch(self.load(dataset, studies))
@@ -120,74 +178,157 @@ class ImageFeatures:
     def load(
         self, dataset: Dataset, studies: Sequence[Study], seeds: Sequence[int] | None = None
     ) -> ImageBatch:
-        """The part that a data loader does. `seeds`, one a study, turn on augmentation."""
+        """The part that a data loader does. `seeds`, one a study, turn on augmentation.
+
+        A study and its earlier one share the seed, so that augmentation makes no change appear.
+        """
+        before = [self._before(study) for study in studies]
+        both = [*studies, *(before if any(before) else ())]
+        seen = [self._seen(dataset, one) if one else ([], StudyLayout(())) for one in both]
         images: NDArray[np.float16] | NDArray[np.uint8]
-        before = [one.earlier.study if self._earlier and one.earlier else None for one in studies]
-        counts = [len(study.images) for study in studies]
-        earlier = [len(one.images) if one else 0 for one in before] if any(before) else []
-        if seeds:
-            seeds = [*seeds, *(seed for seed, one in zip(seeds, before) if one)]
-        studies = [*studies, *filter(None, before)]
         if self.cached:
-            images = self._read_cached(dataset, [i.sha256 for one in studies for i in one.images])
+            images = self._read_cached(dataset, [image for own, _ in seen for image in own])
         else:
-            each = partial(self._images, dataset)
-            decoded = self._readers.map(each, studies, seeds or [None] * len(studies))
+            each, own = partial(self._images, dataset), (own for own, _ in seen)
+            decoded = self._readers.map(each, own, cycle(seeds or [None]))
             images = _stacked(image for study in decoded for image in study)
-        return ImageBatch(images, counts, earlier)
+        layouts = [layout for _, layout in seen]
+        return ImageBatch(images, layouts[: len(studies)], layouts[len(studies) :])
 
     def of_batch(self, batch: ImageBatch) -> ImageTokens:
         read, device = torch.from_numpy(batch.images), self._vision.device
         tokens = upload(read, device).float() if self.cached else self._encode(read)
-        own = sum(batch.counts)
-        earlier = ImageTokens.of(tokens[own:], batch.earlier) if batch.earlier else None
-        return ImageTokens.of(tokens[:own], batch.counts).with_earlier(earlier)
-
-    def missing(self, studies: Iterable[Study]) -> list[str]:
-        """The hashes of the images that the cache should hold and does not."""
-        if not self.cached:
-            return []
-        return self._cache.missing(image.sha256 for study in studies for image in study.images)
+        own, before = ([len(one.roles) for one in part] for part in (batch.layouts, batch.earlier))
+        earlier = ImageTokens.of(tokens[sum(own) :], before, batch.earlier) if before else None
+        return ImageTokens.of(tokens[: sum(own)], own, batch.layouts).with_earlier(earlier)
 
     def prepare(self, dataset: Dataset, studies: Iterable[Study]) -> None:
+        studies = list(studies)
+        if self._scorer:
+            self.scan(dataset, self.unscanned(studies))
         self.fill_cache(dataset, self.missing(studies))
 
-    def fill_cache(self, dataset: Dataset, hashes: Sequence[str]) -> None:
-        progress = Progress("encoding images", len(hashes))
-        size = _GPU_CHUNK if self._vision.device.type == "cuda" else _READERS
-        for start in range(0, len(hashes), size):
+    def missing(self, studies: Iterable[Study]) -> list[StudyImage]:
+        """The images that the cache should hold and does not. Key slices are known once scanned."""
+        _ = self._host_scorer  # made before a loader forks
+        if not self.cached:
+            return []
+        named: dict[str, StudyImage] = {}
+        for study in self._with_earlier(studies):
+            with suppress(CacheMissError):
+                named |= {self._name(image): image for image in self._seen(None, study)[0]}
+        return [named[name] for name in self._cache.missing(named)]
+
+    def fill_cache(self, dataset: Dataset, images: Sequence[StudyImage]) -> None:
+        progress = Progress("encoding images", len(images))
+        for chunk in self._chunks(images):
             if not self._cache.has_room():
                 break
-            progress.advance(len(self._compute(dataset, hashes[start : start + size])))
+            progress.advance(len(self._compute(dataset, chunk)))
 
-    def _read_cached(self, dataset: Dataset, hashes: Sequence[str]) -> NDArray[np.float16]:
-        distinct = list(dict.fromkeys(hashes))
-        read = zip(distinct, self._readers.map(self._cache.read, distinct), strict=True)
-        found = {sha256: tokens for sha256, tokens in read if tokens is not None}
-        if missing := [sha256 for sha256 in distinct if sha256 not in found]:
+    def unscanned(self, studies: Iterable[Study]) -> list[Study]:
+        """Those with a series whose segments the cache lacks."""
+        with_series = (one for one in self._with_earlier(studies) if one.series)
+        named = {self._series_name(self._slices(one)): one for one in with_series}
+        return [named[name] for name in (self._scout or self)._cache.missing(named)]
+
+    def scan(self, dataset: Dataset, studies: Sequence[Study]) -> None:
+        progress = Progress("scanning series", len(studies))
+        for study in studies:
+            if not (self._scout or self)._cache.has_room():
+                break
+            self.segments(dataset, study)
+            progress.advance()
+
+    def segments(self, dataset: Dataset | None, study: Study) -> Tensor:
+        """Of every slice that is read. They are cached as one file, in place of their tokens."""
+        if self._scout:
+            return self._scout.segments(dataset, study)
+        slices = self._slices(study)
+        if (found := self._cache.read(name := self._series_name(slices))) is not None:
+            return found
+        if dataset is None or get_worker_info():
+            raise CacheMissError
+        decoded = (self._decoded(dataset, chunk) for chunk in self._chunks(slices))
+        found = torch.cat([self._segments(chunk) for chunk in decoded])
+        self._cache.write(name, found)
+        return found
+
+    def _before(self, study: Study) -> Study | None:
+        return study.earlier.study if self._earlier and study.earlier else None
+
+    def _with_earlier(self, studies: Iterable[Study]) -> Iterator[Study]:
+        return (one for study in studies for one in (study, self._before(study)) if one)
+
+    def _seen(self, dataset: Dataset | None, study: Study) -> tuple[list[StudyImage], StudyLayout]:
+        places = _places(study, self.sampling)
+        scorer = self.held_out.get(study.owner, self._host_scorer)
+        selection = Selection(roles_of(places, study.series), scorer)
+        scores = scorer(self.segments(dataset, study)) if scorer and study.series else None
+        rows, layout = selection.chosen(scores)
+        return [_image_at(study, places[row]) for row in rows], layout
+
+    def _slices(self, study: Study) -> list[StudyImage]:
+        places = _places(study, self._settings.images)
+        return [_image_at(study, place) for place in places if place.series is not None]
+
+    def _name(self, image: StudyImage) -> str:
+        """In the cache. Windows change only a CT's picture."""
+        windows = self.sampling.windows if image.hounsfield else ()
+        return "_".join(
+            [image.sha256, *(f"{WINDOWS[one][0]}w{WINDOWS[one][1]}" for one in windows)]
+        )
+
+    def _series_name(self, slices: Iterable[StudyImage]) -> str:
+        digest = hashlib.sha256(" ".join(map(self._name, slices)).encode()).hexdigest()
+        return f"{digest}_{SEGMENTS}-segments"
+
+    def _chunks(self, images: Sequence[StudyImage]) -> Iterator[Sequence[StudyImage]]:
+        size = _GPU_CHUNK if self._vision.device.type == "cuda" else _READERS
+        return (images[start : start + size] for start in range(0, len(images), size))
+
+    def _read_cached(self, dataset: Dataset, images: Sequence[StudyImage]) -> NDArray[np.float16]:
+        named = {self._name(image): image for image in images}
+        read = zip(named, self._readers.map(self._cache.read, named), strict=True)
+        found = {name: tokens for name, tokens in read if tokens is not None}
+        if missing := [name for name in named if name not in found]:
             if get_worker_info():
                 raise CacheMissError
-            found |= zip(missing, self._compute(dataset, missing), strict=True)
-        return np.stack([found[sha256].numpy() for sha256 in hashes])
+            computed = self._compute(dataset, [named[name] for name in missing])
+            found |= zip(missing, computed, strict=True)
+        return np.stack([found[self._name(image)].numpy() for image in images])
 
-    def _compute(self, dataset: Dataset, hashes: Sequence[str]) -> Tensor:
-        pixels = _stacked(self._readers.map(partial(self._image, dataset), hashes))
+    def _compute(self, dataset: Dataset, images: Sequence[StudyImage]) -> Tensor:
+        pixels = _stacked(self._decoded(dataset, images))
         tokens = self._encode(torch.from_numpy(pixels)).half().cpu()
-        list(self._readers.map(self._cache.write, hashes, tokens))
+        list(self._readers.map(self._cache.write, map(self._name, images), tokens))
         return tokens
 
-    def _images(self, dataset: Dataset, study: Study, seed: int | None) -> list[Image.Image]:
-        read = cached(self.kept, key=str, lock=self._lock)(partial(self._image, dataset))
-        images = [read(image.sha256) for image in study.images]
+    def _decoded(self, dataset: Dataset, images: Iterable[StudyImage]) -> Iterator[Image.Image]:
+        return self._readers.map(partial(self._image, dataset), images)
+
+    def _images(
+        self, dataset: Dataset, stored: Sequence[StudyImage], seed: int | None
+    ) -> list[Image.Image]:
+        read = cached(self.kept, key=self._name, lock=self._lock)(partial(self._image, dataset))
+        images = [read(image) for image in stored]
         if seed is None:
             return images
         rng = random.Random(seed)
         return [augment(image, self._settings.images.augment, rng) for image in images]
 
-    def _image(self, dataset: Dataset, sha256: str) -> Image.Image:
+    def _image(self, dataset: Dataset, image: StudyImage) -> Image.Image:
         if self._settings.model.blind:
             return Image.new("RGB", (32, 32))  # never looked at, so not worth decoding
-        return resize(dataset.image(sha256), self._settings.images.size)
+        return square(dataset.frame(image.sha256), self.sampling)
+
+    # Encoding
+
+    @torch.no_grad()
+    def _segments(self, squares: Iterable[Image.Image | NDArray[np.uint8]]) -> Tensor:
+        tokens = self._encode(torch.from_numpy(_stacked(squares)))
+        with torch.autocast("cpu", enabled=False):
+            return segments(tokens)
 
     def _encode(self, pixels: Tensor) -> Tensor:
         vision = self._vision
@@ -219,5 +360,34 @@ def _readers_of(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_READERS, "repsnet-read")
 
 
-def _stacked(images: Iterable[Image.Image]) -> NDArray[np.uint8]:
+def scans_series(settings: Settings) -> bool:
+    return settings.images.pooling == "key-slices" and not settings.model.blind
+
+
+def frozen_copy(vision: ImageEncoder) -> ImageEncoder:
+    """It follows neither `train()` nor the optimiser."""
+    assert isinstance(vision, nn.Module)
+    copy = deepcopy(vision).requires_grad_(False)
+    vars(copy)["frozen"] = True
+    return copy.eval()
+
+
+def frozen(settings: Settings) -> Settings:
+    """With the image encoder as it is before training."""
+    vision = settings.model.vision.model_copy(update={"frozen": True, "tuned_blocks": None})
+    return settings.model_copy(
+        update={"model": settings.model.model_copy(update={"vision": vision})}
+    )
+
+
+def _places(study: Study, sampling: ImagesConfig) -> list[Place]:
+    lengths = [len(series.slices) for series in study.series]
+    return chosen_places(len(study.images), lengths, sampling, study.even)
+
+
+def _image_at(study: Study, place: Place) -> StudyImage:
+    return (study.images if place.series is None else study.series[place.series].slices)[place.at]
+
+
+def _stacked(images: Iterable[Image.Image | NDArray[np.uint8]]) -> NDArray[np.uint8]:
     return np.stack([channels_first(image) for image in images])

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d
 
 from repsnet.imaging.study import Axis
-from repsnet.models.transfer import gather_padded, length_mask, spans
+from repsnet.models.transfer import gather_padded, length_mask, spans, upload
+
+_SERIES_TOLD_APART = 4  # a study's later series count as its fourth
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +37,13 @@ class ScoredSlice:
 class StudyLayout:
     """The roles of one study's images, and what all the slices that were read say."""
 
-    roles: tuple[ImageRole, ...]  # the still images come first
+    roles: tuple[ImageRole, ...]
     # By (field, label), strongest first. A slice need not be among the images.
     key_slices: Mapping[tuple[int, int], tuple[ScoredSlice, ...]] = field(default_factory=dict)
-    evidence: tuple[float, ...] = ()  # log likelihood ratios for `task.scored`, if slices were
+    # For each of `task.scored`, if slices were: the log likelihood ratio, and where its strongest
+    # segment lies, across, down and along the series, each from -1 to 1.
+    evidence: tuple[float, ...] = ()
+    sites: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def of_stills(cls, count: int) -> Self:
@@ -77,6 +82,34 @@ class ImageTokens:
 
     def with_earlier(self, earlier: "ImageTokens | None") -> Self:
         return replace(self, earlier=earlier)
+
+
+def series_evidence(layouts: Sequence[StudyLayout], answers: int, device: torch.device) -> Tensor:
+    """(studies, answers): zero, which says nothing, for a study that has no series."""
+    return upload([one.evidence or [0.0] * answers for one in layouts], device, torch.float32)
+
+
+class RoleEmbedding(nn.Module):
+    """What is added to a slice's tokens to say which it is. A still image gets nothing."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(len(_described(None)), channels))
+
+    def forward(self, layouts: Sequence[StudyLayout], images: int) -> Tensor:
+        """(studies, images, 1, channels)."""
+        padded = ([*one.roles, *[None] * (images - len(one.roles))] for one in layouts)
+        described = upload([[*map(_described, own)] for own in padded], self.weight.device)
+        return (described @ self.weight)[:, :, None]
+
+
+def _described(role: ImageRole | None) -> list[float]:
+    if role is None or role.series is None:
+        return [0.0] * (3 + _SERIES_TOLD_APART + 3)
+    kind = [role.axis == "space", role.axis == "time", role.key]
+    series = [min(role.series, _SERIES_TOLD_APART - 1) == n for n in range(_SERIES_TOLD_APART)]
+    place = [math.cos(waves * math.pi * role.place) for waves in (1, 2, 4)]
+    return [*map(float, kind + series), *place]
 
 
 def pool_regions(regions: Tensor, grid: int) -> Tensor:

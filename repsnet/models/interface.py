@@ -19,12 +19,19 @@ from repsnet.errors import RepsNetError
 from repsnet.findings.check import Plan
 from repsnet.models.batch import Batch, Findings, Sample, StepContext, Targets, TrainData
 from repsnet.models.calibration import ClassifierLogits
-from repsnet.models.change_planner import PredictedChange
+from repsnet.models.change_planner import ChangePlanner, PredictedChange
 from repsnet.models.decoding import Hypothesis, Streamer
 from repsnet.models.encoders.snapshots import BackboneSource
-from repsnet.models.image_features import ImageEncoder, ImageFeatures
-from repsnet.models.image_tokens import ImageTokens, NormalisedFeatures, Standardiser
+from repsnet.models.image_features import ImageEncoder, ImageFeatures, frozen_copy, scans_series
+from repsnet.models.image_tokens import (
+    ImageTokens,
+    NormalisedFeatures,
+    RoleEmbedding,
+    Standardiser,
+    series_evidence,
+)
 from repsnet.models.planner import Planner, PlannerPrediction
+from repsnet.models.slice_scorer import SliceScorer
 from repsnet.models.task import Task
 from repsnet.models.transfer import upload
 from repsnet.retrieval.entries import SearchFilter
@@ -138,6 +145,15 @@ class Model(nn.Module, ABC, Generic[E, T]):
         self.settings, self.task, self.vision = settings, task, vision
         self.standardiser = Standardiser(vision.channels)
         self.planner = Planner(task, vision.channels) if task.planner else None
+        self.change_planner: ChangePlanner | None = None
+        if self.planner is not None and task.planner and task.planner.changes:
+            self.change_planner = ChangePlanner(task, self.planner)
+        self.roles = None if task.scored is None else RoleEmbedding(vision.channels)
+        self.slice_scorer: SliceScorer | None = None
+        self.scout: ImageEncoder | None = None
+        if task.scored is not None and scans_series(settings):
+            self.slice_scorer = SliceScorer(task.scored, vision.channels)
+            self.scout = None if settings.model.vision.frozen else frozen_copy(vision)
 
     @property
     def device(self) -> torch.device:
@@ -145,7 +161,13 @@ class Model(nn.Module, ABC, Generic[E, T]):
 
     @cached_property
     def image_features(self) -> ImageFeatures:
-        return ImageFeatures(self.vision, self.settings, earlier=self.task.uses_earlier)
+        return ImageFeatures(
+            self.vision,
+            self.settings,
+            earlier=self.task.uses_earlier,
+            scorer=self.slice_scorer,
+            scout=self.scout,
+        )
 
     # Building, saving and loading
 
@@ -313,6 +335,8 @@ class Model(nn.Module, ABC, Generic[E, T]):
         study = [number for number, asked in enumerate(questions) for _ in asked]
         if not self.task.uses_earlier:
             images, earlier_reports = images.with_earlier(None), ()
+        elif images.earlier and not any(images.earlier.counts):
+            images = images.with_earlier(None)
         reports = [one if one and one.strip() else None for one in earlier_reports]
         return Encoded(
             images,
@@ -351,7 +375,12 @@ class Model(nn.Module, ABC, Generic[E, T]):
 
     def plan_changes(self, encoded: E) -> list[dict[int, PredictedChange]]:
         """For each study, by field number: the changes that can be told well enough."""
-        return [{} for _ in encoded.contexts]
+        compared = encoded.earlier_features or any(encoded.earlier_reports)
+        if self.planner is None or self.change_planner is None or not compared:
+            return [{} for _ in encoded.contexts]
+        return self.change_planner.predictions(
+            self.planner, encoded.features, encoded.earlier_features, encoded.earlier_reports
+        )
 
     def guess_kinds(self, encoded: E) -> list[Kind]:
         """For questions whose kind neither the caller nor the training data gives."""
@@ -366,8 +395,20 @@ class Model(nn.Module, ABC, Generic[E, T]):
     def logit_scales(self) -> Tensor:
         """The stored buffer that calibration sets, and `ClassifierLogits.logits` takes."""
 
+    def closed_logits(self, encoded: E) -> ClassifierLogits:
+        """`classify`, with what a study's slices say for a field's answers added to the probe's."""
+        logits, scored = self.classify(encoded), self.task.scored
+        if not scored:
+            return logits
+        fields, labels = upload(scored, self.device).T
+        evidence = series_evidence(encoded.images.layouts, len(scored), self.device)
+        own = evidence[encoded.study] * (encoded.field[:, None] == fields)
+        return replace(
+            logits, probed=logits.probed.index_add(1, labels, own.to(logits.probed.dtype))
+        )
+
     def probabilities(self, encoded: E) -> Tensor:
-        return self.classify(encoded).probabilities(self.logit_scales)
+        return self.closed_logits(encoded).probabilities(self.logit_scales)
 
     @property
     @abstractmethod

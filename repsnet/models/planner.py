@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from repsnet.models.image_tokens import NormalisedFeatures, pool_regions
+from repsnet.models.image_tokens import NormalisedFeatures, StudyLayout, pool_regions
 from repsnet.models.task import Task
 from repsnet.text.words import words
 
 _GRID = 3
+_SITE = 3  # coordinates
 _OTHER_VIEWS, _CONTEXT = 0.6, 0.3  # their weights in the kernel, beside the commonest view's
 _WORD_BUCKETS = 1024  # the context's words are hashed, so that none is stored
 
@@ -50,6 +51,10 @@ class Planner(nn.Module):
         self.scale = nn.Buffer(torch.ones(len(self.mean)))
         self.weight = nn.Buffer(torch.zeros(sum(self.sizes), len(self.mean)))
         self.bias = nn.Buffer(torch.zeros(sum(self.sizes)))
+        if task.scored:
+            self.evidence_weight = nn.Buffer(torch.zeros(len(task.planned)))
+            # From a finding's site and a one. A row of zeros leaves the attribute to the images.
+            self.site_weight = nn.Buffer(torch.zeros(len(task.planner.attributes), _SITE + 1))
 
     def features(
         self, images: NormalisedFeatures, contexts: Sequence[str | None]
@@ -85,7 +90,36 @@ class Planner(nn.Module):
 
     def forward(self, images: NormalisedFeatures, contexts: Sequence[str | None]) -> PlannerOutput:
         outputs = self.normalised(*self.features(images, contexts)) @ self.weight.T + self.bias
-        return PlannerOutput(*outputs.split(self.sizes, dim=1))
+        findings, attributes, normal_reports = outputs.split(self.sizes, dim=1)
+        if self._task.scored:
+            evidence, sites = self.slices_say(images.layouts)
+            findings = findings + evidence * self.evidence_weight
+            own = sites[:, [self.place_of(finding) for finding, _, _ in self._attributes]]
+            sited = (own[..., -1] > 0) & self.site_weight.any(dim=1)
+            attributes = torch.where(sited, (own * self.site_weight).sum(dim=-1), attributes)
+        return PlannerOutput(findings, attributes, normal_reports)
+
+    def place_of(self, finding: str) -> int:
+        """Among the planned findings."""
+        return [self._task.fields[number].finding for number in self._task.planned].index(finding)
+
+    def slices_say(self, layouts: Sequence[StudyLayout]) -> tuple[Tensor, Tensor]:
+        """Each planned finding's evidence (studies, findings), and its site followed by a one.
+
+        A mean over a study's images would dilute what three slices show, so it comes by this way.
+        All is zero for a study without a series, and for a finding that slices were not learned for.
+        """
+        task = self._task
+        columns = {field: column for column, (field, _) in enumerate(task.scored or ())}
+        said = torch.zeros(len(layouts), len(task.planned), 1 + _SITE + 1)
+        for row, layout in enumerate(layouts):
+            for at, field_number in enumerate(task.planned if layout.evidence else ()):
+                if (column := columns.get(field_number)) is not None and layout.evidence[column]:
+                    said[row, at] = torch.tensor(
+                        [layout.evidence[column], *layout.sites[column], 1]
+                    )
+        said = said.to(self.mean.device)
+        return said[..., 0], said[..., 1:]
 
     def contributions(self, images: NormalisedFeatures, finding: int) -> Tensor:
         """What each region adds to a finding's log-odds, for one study: (images, 3, 3)."""

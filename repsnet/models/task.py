@@ -44,6 +44,8 @@ class Task(BaseModel):
     kinds: dict[str, Kind]  # by normalised question
     uses_context: bool
     uses_earlier: bool = False  # it reads the patient's earlier study and report
+    # The (field, label) pairs that slices are scored for; None if training had no series.
+    scored: list[tuple[int, int]] | None = None
     tokens: list[int] = []  # the decoder's output vocabulary, as its tokenizer's ids
     spellings: dict[str, str] = {}  # how words are written, for a decoder that has no capitals
     vocabulary: FindingsVocabulary | None = None

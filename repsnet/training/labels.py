@@ -7,6 +7,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from pydantic import TypeAdapter
 
@@ -18,6 +19,7 @@ from repsnet.findings.cleaning import common_words
 from repsnet.findings.labeller import Labeller, labeller_for
 from repsnet.findings.selection import NO_VOCABULARY, choose_vocabulary
 from repsnet.models.batch import DERIVED, batched, is_derived
+from repsnet.models.image_features import scans_series
 from repsnet.models.task import PlannerLayout, ReportField, Task
 from repsnet.models.task_wording import MOST_REPORTS, PatientReport, with_wording
 from repsnet.settings.schema import Settings
@@ -31,9 +33,11 @@ _FIELD_STUDIES, _FIELD_SHARE = 200, 0.25
 # Fitting and calibration take memory for every pair of a study and a closed answer.
 _MOST_FIELD_ANSWERS, _MOST_ANSWERS = 2_000, 10_000
 
+_MOST_SCORED = 128
 _MOST_VIEWS = 3
 _USUAL_VIEW = 0.05  # its share of the images that have a view
 _FEWEST_WITH_VALUE = 5  # studies, to try predicting that value of an attribute
+_FEWEST_CHANGED = 10  # reports, to try predicting that finding's change
 
 
 def rare_answers(cases: Iterable[Case], minimum: int) -> dict[str, int]:
@@ -203,9 +207,10 @@ def learn_task(cases: Iterable[Case], settings: Settings) -> Task:
     """The questions and their answers. `build_task` adds what depends on the reports."""
     written: defaultdict[str, Counter[str]] = defaultdict(Counter)
     asked: defaultdict[str, _QuestionStats] = defaultdict(_QuestionStats)
-    studies, has_context = 0, False
+    studies, has_context, has_earlier = 0, False, False
     for case in cases:
         studies, has_context = studies + 1, has_context or bool(case.study.context)
+        has_earlier |= case.study.earlier is not None
         questions = [normalise_question(row.question) for row in case.examples]
         for question, row in zip(questions, case.examples, strict=True):
             asked[question].add(row)
@@ -229,11 +234,14 @@ def learn_task(cases: Iterable[Case], settings: Settings) -> Task:
         fields=sorted(fields, key=lambda one: one.kind),  # closed ones come first
         kinds={question: counts.kind for question, counts in asked.items()},
         uses_context=model.context and bool(model.text.backbone) and has_context,
+        uses_earlier=model.earlier and has_earlier,
     )
 
 
 def build_task(settings: Settings, cases: CaseStore) -> Task:
     model, task, labeller = settings.model, learn_task(cases, settings), cases.labeller
+    if any(case.study.series for case in cases):
+        task = task.replaced(scored=_scored_answers(task) if scans_series(settings) else [])
     derived = any(field.derived for field in task.fields)
     if labeller and derived and model.vision.frozen and model.findings.probe:
         task = task.replaced(
@@ -242,6 +250,14 @@ def build_task(settings: Settings, cases: CaseStore) -> Task:
     common = common_words((report.patient, report.text) for report in _reports(cases))
     sample = list(_reports(cases.sample(MOST_REPORTS)))
     return with_wording(task, labeller.vocabulary if labeller else None, sample, common)
+
+
+def _scored_answers(task: Task) -> list[tuple[int, int]]:
+    """The commonest answers of the closed fields. No slice shows that a finding is absent."""
+    names = list(task.answer_counts)
+    counts = Counter({(n, label): task.fields[n].answers[names[label]] for n, label in task.values})
+    shown = (one for one, _ in counts.most_common() if names[one[1]] != "no")
+    return sorted(islice(shown, _MOST_SCORED))
 
 
 def _planner_layout(task: Task, cases: list[Case], labeller: Labeller) -> PlannerLayout:
@@ -257,9 +273,14 @@ def _planner_layout(task: Task, cases: list[Case], labeller: Labeller) -> Planne
     )
     enough = sorted(value for value, count in values.items() if count >= _FEWEST_WITH_VALUE)
     choices = Counter(value[:2] for value in enough)
+    compared = (report for report in _reports(cases) if task.uses_earlier and report.has_earlier)
+    changed = Counter(name for report in compared for name in labeller.changes(report.text))
     return PlannerLayout(
         views=usual if usual[1:] else [],
         attributes=[value for value in enough if choices[value[:2]] > 1],
+        changes=sorted(
+            name for name in changed.keys() & planned if changed[name] >= _FEWEST_CHANGED
+        ),
     )
 
 
@@ -267,7 +288,8 @@ def _reports(cases: Iterable[Case]) -> Iterator[PatientReport]:
     for case in cases:
         for row in case.examples:
             if row.kind == "open":
-                yield PatientReport(case.study.owner, row.question, row.answer)
+                has_earlier = case.study.earlier is not None
+                yield PatientReport(case.study.owner, row.question, row.answer, has_earlier)
 
 
 def task_warnings(settings: Settings, task: Task) -> Iterator[str]:

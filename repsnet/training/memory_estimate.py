@@ -21,7 +21,7 @@ from repsnet.settings.load import flatten, from_flat
 from repsnet.settings.schema import Settings, TrainConfig
 from repsnet.training.dry_run import CudaKernels, DryRun, PeakBytes
 from repsnet.training.optim import precision
-from repsnet.training.rehearsal import Rehearsal
+from repsnet.training.rehearsal import Rehearsal, images_of
 from repsnet.training.stand_in import write_stand_in
 
 GIB = 2**30
@@ -186,7 +186,7 @@ class MemoryEstimator:
         """The larger of encoding a study's images, and of writing one text of a batch."""
         model, rehearsal, decoding = self._model, self._rehearsal, self._settings.decoding
         samples = next(batched(rehearsal.samples))
-        images = max(len(one.study.images) for one in rehearsal.heaviest(self._settings.train))
+        images = max(map(images_of, rehearsal.heaviest(self._settings.train)))
         with PeakBytes() as tensors:
             model.image_features.of_images([Image.new("L", (1, 1))] * images)
             encoded = rehearsal.encode(samples)

@@ -23,7 +23,9 @@ from repsnet.inference.publishing import ModelFiles, replace_model
 from repsnet.models.activation_checkpointing import checkpoint_blocks
 from repsnet.models.batch import TrainData, batched, evenly_spaced
 from repsnet.models.families import family_of
+from repsnet.models.fit_changes import fit_changes
 from repsnet.models.fit_planner import fit_planner
+from repsnet.models.fit_slice_scorer import fit_slice_scorer
 from repsnet.models.interface import Model
 from repsnet.progress import say, warn
 from repsnet.retrieval.collection import Collection
@@ -77,6 +79,8 @@ def build_components(
 
     features, samples = model.image_features, TrainDataset(cases, model.task)
     data = TrainData(dataset, samples, dist)
+    if model.slice_scorer is not None:
+        fit_slice_scorer(model, data)
     studies = (case.study for case in dataset.cases("train", "validation"))
     missing = dist.gather(features.missing(studies) if dist.is_main else [])
     features.fill_cache(dataset, dist.shard(missing))
@@ -86,6 +90,8 @@ def build_components(
     planned = None
     if model.planner is not None:
         planned = planner_outcomes(fit_planner(model, data, splits), model.task)
+    if model.change_planner is not None:
+        fit_changes(model, data, splits)
     warnings = [*cases.warnings, *task_warnings(settings, model.task), *model.prepare(data)]
     loader = TrainLoader(model, samples, dataset, dist)
     parallel, memory = parallelise(model, dist), RetrievalMemory(model, dataset, dist)
@@ -232,7 +238,7 @@ def publish(
         return
     splits: list[Split] = ["train", "validation"] if model.settings.train.refit else ["train"]
     card = ModelMetadata(
-        settings=without_paths(model),
+        settings=_with_seen_windows(without_paths(model), parts.data),
         task=model.task,
         dataset=dataset.fingerprint,
         synthetic=dataset.synthetic,
@@ -256,6 +262,15 @@ def publish(
     )
 
 
+def _with_seen_windows(settings: Settings, data: TrainData) -> Settings:
+    """A model that learned from no Hounsfield values reads a CT as its file shows it."""
+    if any(image.hounsfield for sample in data.samples for image in sample.study.all_images):
+        return settings
+    return settings.model_copy(
+        update={"images": settings.images.model_copy(update={"windows": ()})}
+    )
+
+
 def without_paths(trained: Model) -> Settings:
     """A model travels, and of its machine's paths it keeps only a mirror that it needs to load."""
     settings, task = trained.settings, trained.task
@@ -266,7 +281,9 @@ def without_paths(trained: Model) -> Settings:
     if task.vocabulary and model.findings.vocabulary != "auto":  # the task holds the file's content
         findings = model.findings.model_copy(update={"vocabulary": task.vocabulary.name})
         model = model.model_copy(update={"findings": findings})
-    return settings.model_copy(update={**paths, "model": model, "train": train})
+    return settings.model_copy(
+        update={**paths, "images": trained.image_features.sampling, "model": model, "train": train}
+    )
 
 
 def _announce(parts: TrainComponents) -> None:

@@ -14,7 +14,9 @@ from repsnet.distributed import DistContext
 from repsnet.models.batch import Batch, Sample
 from repsnet.models.families import family_of
 from repsnet.models.image_features import ImageBatch
+from repsnet.models.image_tokens import StudyLayout
 from repsnet.models.interface import Encoded, Model
+from repsnet.models.key_slices import most_seen
 from repsnet.retrieval.entries import entries_of
 from repsnet.retrieval.index import AnswerIndex
 from repsnet.settings.schema import Settings, TrainConfig
@@ -49,12 +51,18 @@ class Rehearsal:
         return Batch(samples, self._images(samples), self.model.collator()(samples))
 
     def _images(self, samples: Sequence[Sample]) -> ImageBatch:
-        model, counts = self.model, [len(sample.study.images) for sample in samples]
+        model, studies = self.model, [sample.study for sample in samples]
+        before = [one.earlier.study if one.earlier else None for one in studies]
+        before = before if model.task.uses_earlier and any(before) else []
+        own, earlier = (
+            [StudyLayout.of_stills(most_seen(one)) for one in part] for part in (studies, before)
+        )
+        count = sum(len(one.roles) for one in own + earlier)
         if model.image_features.cached:
-            shape = sum(counts), 1 + model.vision.regions, model.vision.channels
-            return ImageBatch(np.zeros(shape, np.float16), counts)
+            shape = count, 1 + model.vision.regions, model.vision.channels
+            return ImageBatch(np.zeros(shape, np.float16), own, earlier)
         side = model.settings.images.size
-        return ImageBatch(np.zeros((sum(counts), 3, side, side), np.uint8), counts)
+        return ImageBatch(np.zeros((count, 3, side, side), np.uint8), own, earlier)
 
     def backward(self, batches: Sequence[Batch[Any]], dtype: torch.dtype) -> Tensor:
         """Add these micro-batches' gradients to the parameters', and return the losses."""
@@ -83,7 +91,12 @@ class Rehearsal:
         return AnswerIndex.build(entries, keys)
 
 
+def images_of(sample: Sample) -> int:
+    """The most that a model sees of its study and of the earlier one."""
+    return most_seen(sample.study) + most_seen(sample.study.earlier and sample.study.earlier.study)
+
+
 def _weight(samples: Sequence[Sample]) -> tuple[int, int]:
     rows = (row for sample in samples for row in sample.examples)
-    images = sum(len(sample.study.images) for sample in samples)
+    images = sum(map(images_of, samples))
     return images, sum(len(row.question) + len(row.answer) for row in rows)

@@ -17,6 +17,7 @@ from repsnet.data.schema import Case, Split
 from repsnet.distributed import DistContext
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.evaluation.verdict import failed_controls
+from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.inference.abstention import FIELD, FINDING, QUESTION, CalibrationSet
 from repsnet.inference.answering import Answerer, map_cases
 from repsnet.inference.indexing import answer_keys
@@ -124,7 +125,7 @@ class Validation:
     @torch.no_grad()
     def _calibration_rows(self, cases: Sequence[Case]) -> Iterator[CalibrationRow]:
         model = self._model
-        logits = model.classify(model.encode_cases(self._dataset, cases))
+        logits = model.closed_logits(model.encode_cases(self._dataset, cases))
         fused, probed, allowed = logits.fused.cpu(), logits.probed.cpu(), logits.allowed.cpu()
         is_field = logits.is_field.tolist()
         unscored = None if logits.unscored is None else logits.unscored.tolist()
@@ -248,14 +249,17 @@ def fit_image_detector(model: Model, dataset: Dataset, dist: DistContext) -> Knn
     def embedded(split: Split) -> tuple[NDArray[np.float32], NDArray[np.str_], list[str]]:
         """Some of a split's images, each with its patient and its study."""
         cases, size = _sample(dataset, split, _POINTS), _POINTS
-        images = sum(len(case.study.images) for case in cases)
+        images = sum(min(MOST_IMAGES, len(case.study.all_images)) for case in cases)
         studies = [case.study for case in _spread(cases, len(cases), size * len(cases) // images)]
-        with torch.no_grad():
-            own = [
-                image_points(model, model.image_features.of_studies(dataset, batch))
-                for batch in batched(dist.shard(studies), 8)
-            ]
-        of = [study for study in studies for _ in study.images][:size]
+        own, counts = [], list[int]()
+        for batch in batched(dist.shard(studies), 8):
+            with torch.no_grad():
+                alone = [replace(study, earlier=None) for study in batch]
+                tokens = model.image_features.of_studies(dataset, alone)
+                own.append(image_points(model, tokens))
+            counts += tokens.counts
+        seen = zip(studies, dist.gather(counts), strict=True)
+        of = [study for study, count in seen for _ in range(count)][:size]
         owners, ids = np.array([study.owner for study in of]), [study.id for study in of]
         return np.concatenate(dist.gather(own))[:size], owners, ids
 

@@ -16,6 +16,7 @@ from repsnet.models.batch import Findings
 from repsnet.models.decoding import Hypothesis
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.repsnet.network import Fused, Network
+from repsnet.models.slice_scorer import SliceScorer
 
 
 class GradCam:
@@ -49,7 +50,17 @@ class GradCam:
             shares = network.planner.contributions(features, task.planned.index(number))
         shares = shares if label == task.label("yes") else -shares
         cells = interpolate(shares[:, None], network.vision.grid, mode="bilinear")
-        return cells.flatten(1).relu().double()
+        cells = cells.flatten(1).relu()
+        if network.slice_scorer and self._images.layouts[0].key_slices.get((number, label)):
+            cells = self._scored_cells(network.slice_scorer, (number, label))
+        return cells.double()
+
+    @torch.no_grad()
+    def _scored_cells(self, scorer: SliceScorer, answer: tuple[int, int]) -> Tensor:
+        """Where slices speak for a finding, their own regions' evidence shows the place."""
+        evidence = scorer.evidence(self._images.tokens[0, :, 1:])[..., scorer.answers.index(answer)]
+        slices = [role.series is not None for role in self._images.layouts[0].roles]
+        return evidence.relu() * evidence.new_tensor(slices)[:, None]
 
     def _decoded(
         self,

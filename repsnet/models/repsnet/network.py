@@ -15,7 +15,7 @@ from repsnet.models.encoders.backbones import Backbone
 from repsnet.models.encoders.spec import Role
 from repsnet.models.encoders.text import TextEncoder, TextFeatures
 from repsnet.models.encoders.vision import VisionEncoder
-from repsnet.models.image_tokens import ImageTokens
+from repsnet.models.image_tokens import ImageTokens, NormalisedFeatures
 from repsnet.models.interface import Conditioning, Encoded, Model, TextGenerator
 from repsnet.models.precision import backbone_dtype
 from repsnet.models.repsnet.beam_cache import generate
@@ -23,10 +23,10 @@ from repsnet.models.repsnet.classifier import Classifier
 from repsnet.models.repsnet.collator import RepsNetTargets, key_text
 from repsnet.models.repsnet.contrastive import ContrastiveHead
 from repsnet.models.repsnet.decoder import Decoder
-from repsnet.models.repsnet.fp16_linear import with_fp16_linears
 from repsnet.models.repsnet.fusion import BilinearAttention
 from repsnet.models.repsnet.kernel_head import KernelRidgeHead
 from repsnet.models.repsnet.memory import Connector, Memory
+from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
 from repsnet.models.task import Task
 from repsnet.models.transfer import spans, upload
@@ -134,7 +134,7 @@ class Network(Model[Fused, RepsNetTargets]):
             words = self._encode_questions(pairs.questions)
             question = words.pooled
         if self.fusion is not None:
-            joint = self.fusion(pairs.features, words, pairs.study_numbers)
+            joint = self.fusion(self._with_roles(pairs.features), words, pairs.study_numbers)
         else:
             joint = self.unfused(pairs.features.study)[pairs.study]
             joint = joint + self.field_names(pairs.field + 1)
@@ -144,6 +144,13 @@ class Network(Model[Fused, RepsNetTargets]):
             told = self.encode_text([context or "" for context in contexts], limit).pooled
             joint = joint + self.context(told * given[:, None])[pairs.study]
         return Fused(**vars(pairs), question=question, joint=self.norm(joint))
+
+    def _with_roles(self, features: NormalisedFeatures) -> NormalisedFeatures:
+        """For the layers that learn. The heads that were fitted before them read no roles."""
+        if self.roles is None:
+            return features
+        roles = self.roles(features.layouts, features.mask.shape[1])
+        return replace(features, regions=features.regions + roles)
 
     def guess_kinds(self, encoded: Fused) -> list[Kind]:
         if self.kind is None:
@@ -174,7 +181,7 @@ class Network(Model[Fused, RepsNetTargets]):
         decoder, dtype = self.decoder, torch.float32
         if decoding.half_weights:
             dtype = backbone_dtype(self.settings, self.device)
-            decoder = with_fp16_linears(decoder, dtype)
+            decoder = packed(decoder, dtype)
 
         def write(
             encoded: Fused, given: Sequence[Conditioning], streamers: Mapping[int, Streamer]
@@ -208,6 +215,7 @@ class Network(Model[Fused, RepsNetTargets]):
         texts = [text for own in retrieved for text in own]
         read = self.text.unpadded(texts, limit) if self.text and texts else []
         words = [[read[at][:kept] for at in span] for span in spans(map(len, retrieved))]
+        encoded = replace(encoded, features=self._with_roles(encoded.features))
         return self.memory_builder(encoded, encoded.joint, told, words)  # type: ignore[no-any-return]
 
     def input_warnings(self, questions: Sequence[str]) -> Iterator[str]:

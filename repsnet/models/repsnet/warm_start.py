@@ -6,11 +6,19 @@ import torch
 from torch import Tensor
 
 from repsnet.models.interface import CopiedWeights
+from repsnet.models.repsnet.earlier import change_values
 from repsnet.models.repsnet.network import Network
 from repsnet.text.answers import normalise_question
 
 # Fitted to the data at hand, whatever the other model had.
-_REFITTED = ("classifier.probe", "classifier.scales", "planner.", "vote.")
+_REFITTED = (
+    "classifier.probe",
+    "classifier.scales",
+    "planner.",
+    "change_planner.",
+    "slice_scorer.",
+    "vote.",
+)
 
 
 @torch.no_grad()
@@ -40,7 +48,7 @@ def copy_weights(network: Network, source: Network) -> CopiedWeights:
 def _foreign_prefixes(network: Network, source: Network) -> tuple[str, ...]:
     """Another backbone's weights may have the same names and shapes, but not the same meaning."""
     dependents = {
-        "vision": ("vision.", "standardiser."),
+        "vision": ("vision.", "scout.", "roles.", "standardiser."),
         "text": ("text.",),
         "decoder": ("decoder.",),
     }
@@ -64,6 +72,10 @@ def _named_rows(network: Network) -> list[tuple[set[str], Sequence[Hashable]]]:
         (
             {"memory_builder.finding.weight", "memory_builder.cue.weight"},
             [(fields[f], answers[a]) for f, a in task.values],
+        ),
+        (
+            {"memory_builder.earlier.change.weight", "memory_builder.earlier.cue.weight"},
+            change_values(task),
         ),
     ]
     if network.decoder is None:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -32,7 +33,12 @@ from repsnet.models.vlm.base import (
 )
 from repsnet.models.vlm.chat import check_image_size
 from repsnet.models.vlm.classifier import LikelihoodClassifier
-from repsnet.models.vlm.language_model import CachedTree, TreeDecodingState, tree_sized
+from repsnet.models.vlm.language_model import (
+    CachedTree,
+    LanguageModel,
+    TreeDecodingState,
+    tree_sized,
+)
 from repsnet.models.vlm.probe import take_apart
 from repsnet.models.vlm.prompts import PromptWriter, VlmCollator, VlmTargets
 from repsnet.models.vlm.source import BaseSource
@@ -225,6 +231,8 @@ class Vlm(Model[Encoded, VlmTargets]):
         tree, shape = TokenTree(), (1, 1, 1 + self.vision.regions, self.vision.channels)
         tree.add(ROOT, -1, self.chat.prefix(1).positions[0])
         images = self._image_tokens(torch.ones(shape, device=self.device))
+        if self.roles is not None:
+            images = images + self.roles.weight.sum()
         return 0 * self.language.logits(self.language([tree], images)).mean()
 
     def _true_conditioning(
@@ -250,7 +258,14 @@ class Vlm(Model[Encoded, VlmTargets]):
         questions: Sequence[Sequence[str]],
         earlier_reports: Sequence[str | None] = (),
     ) -> Encoded:
-        return self.pair_up(images, contexts, questions, earlier_reports)
+        pairs = self.pair_up(images, contexts, questions, earlier_reports)
+        return replace(pairs, images=self._with_roles(pairs.images))
+
+    def _with_roles(self, images: ImageTokens) -> ImageTokens:
+        if self.roles is None:
+            return images
+        roles = self.roles(images.layouts, images.mask.shape[1]) * self.standardiser.region_std
+        return replace(images, tokens=images.tokens + roles)
 
     def _image_tokens(self, tokens: Tensor) -> Tensor:
         """All of a batch's as (rows, channels), where a `Prompt` finds its own."""
@@ -309,6 +324,10 @@ class Vlm(Model[Encoded, VlmTargets]):
         return not self.task.is_composed(self.settings)
 
     def generator(self, decoding: DecodingConfig) -> TextGenerator[Encoded]:
+        @cache  # packing takes seconds, which closed questions should not wait for
+        def language() -> LanguageModel:
+            return self.language.packed() if decoding.half_weights else self.language
+
         @torch.no_grad()
         def generate(
             encoded: Encoded, given: Sequence[Conditioning], streamers: Mapping[int, Streamer]
@@ -316,7 +335,7 @@ class Vlm(Model[Encoded, VlmTargets]):
             prompts, texts = self.prompts(encoded, given), []
             tokens = self._image_tokens(encoded.images.tokens)
             for run in tree_sized(prompts, self.device):
-                own, cached = prompts[run.start : run.stop], CachedTree(self.language, tokens)
+                own, cached = prompts[run.start : run.stop], CachedTree(language(), tokens)
                 most = min(decoding.max_tokens, self.language.longest - max(map(len, own)))
                 state = TreeDecodingState(cached, own, self.chat, decoding.beams, most)
                 listening = {at - run.start: streamers[at] for at in run if at in streamers}
