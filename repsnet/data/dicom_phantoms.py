@@ -1,6 +1,7 @@
 """Phantom studies as a scanner would send them: DICOM files, with invented patients and orders."""
 
 import csv
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset, uid
 
+from repsnet.data.phantom_follow_up import draw_follow_ups
 from repsnet.data.phantom_renderer import Lesion
-from repsnet.data.phantoms import draw_phantoms
+from repsnet.data.phantoms import Phantom, draw_phantoms
 
 _NAMES = ("Alfa", "Bravo", "Charlie", "Delta", "Echo", "Foxtrot", "Golf", "Hotel", "India", "Kilo")
 
@@ -42,15 +44,40 @@ def write_dicom_phantoms(
     The last study is acquired at `last`, or now. Each has a patient of its own, unless a number of
     `patients` take turns. Seeds share no patient, order or UID.
     """
-    last, written = last or datetime.now(), []
-    for number, phantom in enumerate(draw_phantoms(studies, seed, size)):
-        accession, patient = f"A{seed}N{number:05d}", number % (patients or studies)
+    last = last or datetime.now()
+    visits = (
+        (number % (patients or studies), last - apart * (studies - 1 - number), phantom)
+        for number, phantom in enumerate(draw_phantoms(studies, seed, size))
+    )
+    return _write(folder, f"A{seed}N", f"PH{seed}-", visits)
+
+
+def write_dicom_follow_ups(
+    folder: Path, patients: int, seed: int = 0, *, size: int = 224, last: datetime | None = None
+) -> list[PhantomStudy]:
+    """The same for `write_follow_up_phantoms`: each patient's earlier study, and then today's."""
+    last = last or datetime.now()
+    visits = (
+        (patient, last - timedelta(minutes=7) * (patients - 1 - patient) - ago, phantom)
+        for patient, pair in enumerate(draw_follow_ups(patients, seed, size))
+        for ago, phantom in ((pair.apart, pair.earlier), (timedelta(), pair.today))
+    )
+    return _write(folder, f"F{seed}N", f"PF{seed}-", visits)
+
+
+def _write(
+    folder: Path, orders: str, patients: str, visits: Iterable[tuple[int, datetime, Phantom]]
+) -> list[PhantomStudy]:
+    """`orders` and `patients` start each accession number and each patient's id."""
+    written = []
+    for number, (patient, acquired, phantom) in enumerate(visits):
+        accession = f"{orders}{number:05d}"
         study = PhantomStudy(
             uid=_uid(accession),
             accession=accession,
-            patient_id=f"PH{seed}-{patient:05d}",
+            patient_id=f"{patients}{patient:05d}",
             patient_name=f"Phantom^{_NAMES[patient % len(_NAMES)]} {patient + 1}",
-            acquired=last.replace(microsecond=0) - apart * (studies - 1 - number),
+            acquired=acquired.replace(microsecond=0),
             files=tuple(folder / accession / f"{i + 1}.dcm" for i in range(len(phantom.images))),
             lesion=phantom.lesion,
             report=phantom.report,

@@ -23,6 +23,7 @@ class Lesion:
     finding: LesionType
     side: Side
     size: Size
+    extent: float | None = None  # on a scale with small at 0 and large at 1, in place of those
 
 
 @dataclass(frozen=True)
@@ -147,28 +148,33 @@ def _lesion(
     lesion: Lesion, lung: _Lung, y: Array, patient: np.random.Generator
 ) -> tuple[Array, Array]:
     """Where the lesion is, and the density that it has there."""
-    large, outward = lesion.size == "large", lung.outward
+    extent = float(lesion.size == "large") if lesion.extent is None else lesion.extent
+    outward = lung.outward
+
+    def sized(small: float, large: float) -> float:
+        return (1 - extent) * small + extent * large
+
     vary = patient.uniform(0.93, 1.07)
     centre = patient.uniform(0.20, 0.25), patient.uniform(0.37, 0.53)
     if lesion.finding == "nodule":
-        radius = (0.066 if large else 0.032) * vary
+        radius = sized(0.032, 0.066) * vary
         distance = _ellipse(outward, y, *centre, radius, radius)
         return _inside(distance, 0.004 / radius), (0.88 - 0.10 * distance.clip(0, 1) ** 2)
     if lesion.finding == "consolidation":
-        width, height = (0.145, 0.20) if large else (0.075, 0.085)
+        width, height = sized(0.075, 0.145), sized(0.085, 0.20)
         distance = _ellipse(outward, y, *centre, width * vary, height * vary)
         cloud = _inside(distance + 0.13 * _mottle(outward, y, 45, patient), 0.25)
         return cloud * lung.mask, 0.66 + 0.055 * _mottle(outward, y, 85, patient)
     if lesion.finding == "effusion":
-        level = lung.base - (0.29 if large else 0.10) * vary
+        level = lung.base - sized(0.10, 0.29) * vary
         meniscus = level - 1.9 * np.maximum(outward - 0.16, 0) ** 2
         # Wider than the lung itself, so that its old outline does not show through the fluid.
         within = _inside(lung.shape - 0.04, 0.03) * _step(outward - 0.04, 0.02)
         floor = _step(lung.base + 0.04 + 2.3 * (outward - 0.17) ** 2 - y, 0.02)
         return _step(y - meniscus, 0.014) * within * floor, 0.78 - 0.7 * outward**2
     # Air around a lung that has fallen towards its hilum, with the pleura as a bright line.
-    width, height = (0.16, 0.25) if large else (0.36, 0.36)
-    rest = _ellipse(outward, y, 0.05, 0.60 if large else 0.66, width * vary, height * vary)
+    width, height = sized(0.36, 0.16), sized(0.36, 0.25)
+    rest = _ellipse(outward, y, 0.05, sized(0.66, 0.60), width * vary, height * vary)
     edge = (rest - 1) * width
-    upper = 1 if large else _step(0.62 - y, 0.04)
+    upper = 1 if extent >= 1 else _step(sized(0.62, 0.95) - y, 0.04)
     return _step(edge + 0.008, 0.004) * lung.mask * upper, 0.03 + 0.5 * _line(edge, 0.007)

@@ -22,7 +22,7 @@ _FINDINGS: tuple[LesionType, ...] = ("nodule", "effusion", "none", "pneumothorax
 _SIDES: tuple[Side, ...] = ("left", "right")
 _SIZES: tuple[Size, ...] = ("small", "large")
 # Seven long, against five findings and four forms of each: every split gets every lesion.
-_SPLITS: tuple[Split, ...] = ("train", "validation", "test", "train", "train", "train", "train")
+SPLITS: tuple[Split, ...] = ("train", "validation", "test", "train", "train", "train", "train")
 _SECOND_SHOT_SHARE = 0.2
 _SMALLEST = 32  # pixels
 
@@ -59,11 +59,15 @@ class Phantom:
     report: str
 
 
-def draw_phantoms(studies: int, seed: int, size: int) -> Iterator[Phantom]:
+def check_drawable(studies: int, seed: int, size: int) -> None:
     if studies < 1 or size < _SMALLEST or seed < 0:
         raise RepsNetError(
             f"Phantoms need at least 1 study, {_SMALLEST} pixels and a seed of 0 or more."
         )
+
+
+def draw_phantoms(studies: int, seed: int, size: int) -> Iterator[Phantom]:
+    check_drawable(studies, seed, size)
     return (_phantom(number, seed, size) for number in range(studies))
 
 
@@ -74,7 +78,8 @@ def _phantom(number: int, seed: int, size: int) -> Phantom:
         patient = np.random.default_rng([seed, number, 1])
         exposure = np.random.default_rng([seed, number, 2 + shot])
         shots.append(draw_chest(lesion, size, patient, exposure))
-    return Phantom(lesion, tuple(image for image, _ in shots), shots[0][1], _report(lesion, random))
+    images = tuple(image for image, _ in shots)
+    return Phantom(lesion, images, shots[0][1], report_on(lesion, random))
 
 
 def write_phantoms(
@@ -99,7 +104,7 @@ def write_phantoms(
             ]
             if reports:
                 answers.append((FINDINGS_QUESTION, phantom.report, "open", "report"))
-            study = name, _SPLITS[number % len(_SPLITS)], "|".join(paths)
+            study = name, SPLITS[number % len(SPLITS)], "|".join(paths)
             truth = lesion.finding, lesion.side, lesion.size, " ".join(map(str, phantom.box or ()))
             writer.writerows((*study, *answer, "true", *truth) for answer in answers)
             progress.advance()
@@ -123,10 +128,10 @@ def _lesion(number: int) -> Lesion:
     return Lesion(_FINDINGS[finding], _SIDES[(form + finding) % 2], _SIZES[form // 2 % 2])
 
 
-def _report(lesion: Lesion, random: np.random.Generator) -> str:
+def report_on(lesion: Lesion, random: np.random.Generator, opening: str | None = None) -> str:
     if lesion.finding == "none":
         opening = str(random.choice(_NORMAL))
-    else:
+    elif opening is None:
         centimetres = "1.5" if lesion.size == "small" else "3.0"
         words = _LESIONS[lesion.finding].format(
             size=lesion.size, side=lesion.side, centimetres=centimetres

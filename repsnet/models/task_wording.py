@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from repsnet.findings.cleaning import Cleaner
 from repsnet.findings.labeller import labeller_for
-from repsnet.findings.phrasebook import learn_phrasebook, normal_reports
+from repsnet.findings.phrasebook import change_sentences, learn_phrasebook, normal_reports
 from repsnet.findings.vocabulary import FindingsVocabulary
 from repsnet.models.task import ReportField, Task
 
@@ -17,6 +17,7 @@ class PatientReport(NamedTuple):
     patient: str
     question: str
     text: str
+    has_earlier: bool = False
 
 
 def with_wording(
@@ -46,8 +47,13 @@ def with_wording(
             }
         )
 
+    phrasebook = learn_phrasebook([(one.patient, one.text) for one in cleaned], labeller, common)
+    if labeller and task.uses_earlier:
+        comparing = Cleaner(labeller, common, earlier=True).clean
+        compared = [(one.patient, comparing(one.text)) for one in reports if one.has_earlier]
+        phrasebook.changes = change_sentences(compared, labeller)
     return task.replaced(
         vocabulary=vocabulary,
         fields=[described(number, field) for number, field in enumerate(task.fields)],
-        phrasebook=learn_phrasebook([(one.patient, one.text) for one in cleaned], labeller, common),
+        phrasebook=phrasebook,
     )

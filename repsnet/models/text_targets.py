@@ -14,10 +14,12 @@ class TextTargets:
     def __init__(self, task: Task, settings: Settings) -> None:
         self._labeller, self._settings = task.labeller, settings
         self._cleaner = Cleaner(task.labeller, task.phrasebook.common_words)
+        self._comparing = Cleaner(task.labeller, task.phrasebook.common_words, earlier=True)
 
-    def __call__(self, answer: str) -> str:
+    def __call__(self, answer: str, earlier: bool = False) -> str:
+        """It keeps its comparisons only if the model is shown the `earlier` study."""
         if self._settings.text.clean_reports:
-            answer = self._cleaner.clean(answer)
+            answer = (self._comparing if earlier else self._cleaner).clean(answer)
         if self._settings.model.findings.lead and self._labeller:
             answer = _findings_first(answer, self._labeller)
         return format_text(answer, self._settings.text.formatting)
@@ -32,7 +34,8 @@ def _findings_first(report: str, labeller: Labeller) -> str:
     names = labeller.vocabulary.names
 
     def rank(sentence: str) -> int:
-        return min(map(names.index, labeller.present(sentence)), default=len(names))
+        last = len(names) + (not labeller.changes(sentence))  # what has resolved comes next
+        return min(map(names.index, labeller.present(sentence)), default=last)
 
     sentences = split_sentences(report)
     ordered = sorted(sentences, key=rank)

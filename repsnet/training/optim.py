@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from repsnet.devices import half_dtype
+from repsnet.devices import cpu_has_bf16, half_dtype
 from repsnet.models.interface import Model
 from repsnet.settings.schema import TrainConfig
 from repsnet.training.checkpoint import Weights, sharded_like
@@ -47,8 +47,7 @@ def precision(settings: TrainConfig, device: torch.device) -> torch.dtype:
         return named[settings.precision]
     if device.type == "cuda":
         return half_dtype(device)
-    # Without these instructions bf16 is emulated, and slower than fp32.
-    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+    return torch.bfloat16 if cpu_has_bf16() else torch.float32
 
 
 class EMA:

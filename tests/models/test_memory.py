@@ -28,7 +28,7 @@ def test_a_batchs_memory_and_its_gradients_are_those_of_each_text_alone():
     prior = [[torch.randn(n, 9, requires_grad=True) for n in own] for own in PRIOR_LENGTHS]
     images, study = ImageTokens.of(tokens, COUNTS), torch.tensor(STUDIES)
     features = Standardiser(6)(images)
-    encoded = Encoded(images, features, [None] * 3, [""] * 4, study, -study, STUDIES)
+    encoded = Encoded(images, features, [None] * 3, [""] * 4, study, -study, STUDIES, None, [])
     inputs = [tokens, joint, *(text for own in prior for text in own), *connector.parameters()]
 
     def with_gradients(rows):

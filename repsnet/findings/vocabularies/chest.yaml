@@ -59,8 +59,9 @@ terms:
     - '/atelectatic|blunt\w+|calcifi\w+|hyper\w+|disease|promin\w+|clips|catheter|tube|picc|pacemaker|scars?/'
     - '/sternotomy|\w+scoliosis|densit(y|ies)|atheroscl\w+|emphysematous|fibrosis/'
   # Before and after a word of change: "is slightly larger", "improved since the prior study".
-  has_been: '/({verb} )?((again|now|also|since|further|somewhat|overall|\w+ly|been) ){0,2}/'
+  has_been: '/(but )?({verb} )?((again|now|also|since|further|somewhat|overall|\w+ly|been) ){0,2}/'
   since: '/( in (size|extent|appearance|position|severity))?({than}| than (on {earlier}|before|previously)| in the interval)?/'
+  predicate: '/(?<=(\b(is|are)|,) (\w+ )?|appears? )|(?=\w+ (than (on )?{earlier}|since|compared))/'
   grown: '/(has|have) (\w+ )?(increased|grown|enlarged(?= (since|from|in the interval)))|increased?(?= in size| (from|since|compared)\b)|(?<=interval )(increase|enlargement|growth)/'
   shrunk: '/(has|have) (\w+ )?(decreased|diminished)|decreased?(?= in size| (from|since|compared)\b)|(?<=interval )decrease/'
   not_a_subject: '/from|since|in|and|with|of|to|when|compared|appear\w*|position\w*|placement|exam\w*|chest|radiograph\w*/'
@@ -508,11 +509,11 @@ changes:
   new:
     - '/{has_been}new(ly)?{since}|(?<=interval )(development|appearance|placement)|(has|have) developed(?= since| in the interval)/'
   worse:
-    - '/{has_been}(wors(e|ened|ening)|increasing|enlarging|progress(ed|ion)|{grown}){since}/'
-    - '/{has_been}(?<=({verb}|,) (\w+ )?)larger(?! on the| than (the|on the) (left|right)){since}/'
+    - '/{has_been}(worse(?! than (the |on the )?(left|right)| on the (left|right))|worsen(ed|ing)|increasing|enlarging|progress(ed|ion)|{grown}){since}/'
+    - '/{has_been}{predicate}larger(?! on the| than (the |on the )?(left|right)){since}/'
   better:
     - '/{has_been}(improv(ed|ing|ement)|decreasing|resolving|{shrunk}){since}/'
-    - '/{has_been}(?<=({verb}|,) (\w+ )?)smaller(?! on the| than (the|on the) (left|right)){since}/'
+    - '/{has_been}{predicate}smaller(?! on the| than (the |on the )?(left|right)){since}/'
     - '/{has_been}(partial(ly)?|near(ly)?|almost|incomplete(ly)?) (\w+ )?(resolution|clearing|resolved|cleared){since}/'
   unchanged:
     - '/{has_been}(stable|unchanged|similar(?= (to {earlier}|in appearance))){since}/'

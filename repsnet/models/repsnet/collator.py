@@ -3,9 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from repsnet.data.schema import Example
+from repsnet.findings.vocabulary import Change
 from repsnet.models.batch import Sample, is_derived
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
 from repsnet.models.task import Task
@@ -22,6 +23,7 @@ class Target:
     label: int = -1  # of a closed answer
     tokens: tuple[int, ...] = ()  # of an open one
     match: bytes | None = None  # equal for rows that are each other's positives; None: no contrast
+    changes: Mapping[str, Change] = field(default_factory=dict)  # those that the tokens state
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,10 @@ class RepsNetCollator:
         self._text_target = TextTargets(task, settings)
 
     def __call__(self, samples: Sequence[Sample]) -> RepsNetTargets:
-        return RepsNetTargets([self._target(row) for one in samples for row in one.examples])
+        rows = ((row, one.study.earlier is not None) for one in samples for row in one.examples)
+        return RepsNetTargets([self._target(row, earlier) for row, earlier in rows])
 
-    def _target(self, row: Example) -> Target:
+    def _target(self, row: Example, earlier: bool) -> Target:
         match = None
         if self._contrast.weight and not is_derived(row):
             answer = normalise_answer(key_text(self._task, row.question, row.answer))
@@ -68,9 +71,10 @@ class RepsNetCollator:
             label = self._task.label(row.answer)
             assert label is not None
             return Target(row, label=label, match=match)
-        if self._vocabulary is None or not (text := self._text_target(row.answer)):
+        if self._vocabulary is None or not (text := self._text_target(row.answer, earlier)):
             return Target(row, match=match)
         # A text that is cut gets no end token, or the model would learn to stop mid-sentence.
         tokens, limit = self._vocabulary.encode(text), self._max_tokens
         tokens = tokens[:limit] if len(tokens) > limit else [*tokens, self._vocabulary.end]
-        return Target(row, tokens=tuple(tokens), match=match)
+        changes = self._task.labeller.changes(text) if earlier and self._task.labeller else {}
+        return Target(row, tokens=tuple(tokens), match=match, changes=changes)

@@ -23,6 +23,12 @@ def design(
     def reports() -> Iterator[str]:
         return (row.answer for case in cases for row in case.examples if row.kind == "open")
 
+    def targets() -> Iterator[str]:
+        yield from map(target, reports())
+        linked = (case for case in cases if case.study.earlier) if task.uses_earlier else ()
+        rows = (row for case in linked for row in case.examples if row.kind == "open")
+        yield from (target(row.answer, earlier=True) for row in rows)
+
     decodes = next(reports(), None) is not None and not task.is_composed(settings)
     if decodes and not model.decoder.backbone:
         raise RepsNetError(
@@ -39,11 +45,11 @@ def design(
     if model.text.backbone:
         specs["text"] = fetch_spec("text", model.text.backbone, _corpus(cases, task), mirror=mirror)
     if decodes and model.decoder.backbone:
-        spec = fetch_spec("decoder", model.decoder.backbone, map(target, reports()), mirror=mirror)
+        spec = fetch_spec("decoder", model.decoder.backbone, targets(), mirror=mirror)
         specs["decoder"], tokens = spec, list(range(spec.tokenizer().get_vocab_size()))
         if model.decoder.cut_vocabulary:
-            tokens = used_tokens(spec, map(target, reports()))
-        task = task.replaced(tokens=tokens, spellings=spellings(spec, map(target, reports())))
+            tokens = used_tokens(spec, targets())
+        task = task.replaced(tokens=tokens, spellings=spellings(spec, targets()))
     return task, specs
 
 

@@ -16,7 +16,14 @@ class BilinearAttention(nn.Module):
     """Low-rank bilinear attention over every (word, region) pair, with one residual a glimpse."""
 
     def __init__(
-        self, channels: int, grid: int, text_width: int, width: int, glimpses: int, dropout: float
+        self,
+        channels: int,
+        grid: int,
+        text_width: int,
+        width: int,
+        glimpses: int,
+        dropout: float,
+        earlier: bool = False,
     ) -> None:
         super().__init__()
         self.glimpses, self.width = glimpses, width
@@ -33,18 +40,26 @@ class BilinearAttention(nn.Module):
         self.word_values = nn.ModuleList(nn.Linear(width, width) for _ in range(glimpses))
         self.outputs = nn.ModuleList(nn.Linear(width, width) for _ in range(glimpses))
         self.dropout = nn.Dropout(dropout)
+        self.earlier = (
+            nn.Parameter(0.3 * torch.randn(sides)) if earlier else None
+        )  # marks its images
 
     def forward(
-        self, features: NormalisedFeatures, words: TextFeatures, study: Sequence[int]
+        self,
+        features: NormalisedFeatures,
+        words: TextFeatures,
+        study: Sequence[int],
+        earlier: NormalisedFeatures | None = None,
     ) -> Tensor:
         """Joint features (questions, width); question i is about the study `study[i]`."""
-        regions = self.region(features.regions)
-        regions = regions + (self.rows + self.columns).flatten(0, 1).to(regions.dtype)
-        whole = self.whole(self.dropout(features.whole))[:, :, None]
-        regions = torch.cat([whole, regions], dim=2).relu()
+        regions, mask = self._projected(features), features.mask
+        if earlier is not None and self.earlier is not None:
+            before = self._projected(earlier) + self.earlier.to(regions.dtype)
+            regions, mask = torch.cat([regions, before], 1), torch.cat([mask, earlier.mask], 1)
+        regions = regions.relu()
         keys, *values = regions.flatten(1, 2).split(self.width, dim=-1)  # (studies, R, width)
         by_study = _ByStudy(study, len(keys), keys.device)
-        visible = features.mask[by_study.study].repeat_interleave(regions.shape[2], dim=1)
+        visible = mask[by_study.study].repeat_interleave(regions.shape[2], dim=1)
 
         question = self.word(self.dropout(words.tokens))  # (questions, T, width)
         queries = self.query(question).relu()[:, None] * self.rank  # (questions, G, T, width)
@@ -58,6 +73,12 @@ class BilinearAttention(nn.Module):
             pooled = (self.word_values[glimpse](question).relu() * attended).sum(dim=1)
             question = question + self.outputs[glimpse](self.dropout(pooled))[:, None]
         return TextFeatures(question, words.mask).pooled
+
+    def _projected(self, features: NormalisedFeatures) -> Tensor:
+        regions = self.region(features.regions)
+        regions = regions + (self.rows + self.columns).flatten(0, 1).to(regions.dtype)
+        whole = self.whole(self.dropout(features.whole))[:, :, None]
+        return torch.cat([whole, regions], dim=2)
 
 
 class _ByStudy:

@@ -53,11 +53,12 @@ def training_memory(
     rows: Sequence[int],
     step: StepContext,
 ) -> Memory:
-    """The decoder trains on the true findings, and on other patients' reports."""
+    """The decoder trains on the true findings and changes, and on other patients' reports."""
     chosen, examples = encoded[rows], [batch.targets.rows[row].example for row in rows]
     findings = [batch.samples[study].findings for study in chosen.study_numbers]
     retrieved = network.retrieve_for(chosen, batch.samples, examples, step)
-    return network.memory(chosen, findings, retrieved)
+    changes = [batch.targets.rows[row].changes for row in rows]
+    return network.memory(chosen, findings, retrieved, changes)
 
 
 def _contrast(

@@ -1,4 +1,4 @@
-"""What the decoder is told: the images, the question, the closed findings and the prior context."""
+"""What the decoder is told: both studies, the question, the plan and the prior context."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from repsnet.models.image_tokens import pool_regions
+from repsnet.models.image_tokens import NormalisedFeatures, pool_regions
 from repsnet.models.interface import Encoded
+from repsnet.models.repsnet.earlier import EarlierConnector
 from repsnet.models.transfer import gather_padded, length_mask, spans
 
 
@@ -44,6 +45,7 @@ class Connector(nn.Module):
         width: int,
         cue_width: int,
         dropout: float,
+        earlier: EarlierConnector | None = None,
     ) -> None:
         super().__init__()
         self.grid = grid
@@ -58,6 +60,7 @@ class Connector(nn.Module):
             nn.init.normal_(self.cue.weight, std=0.05)  # about half a word's embedding
         self.prior = nn.Linear(prior_width, width) if prior_width else None
         self.dropout = nn.Dropout(dropout)
+        self.earlier = earlier
 
     def forward(
         self,
@@ -65,17 +68,15 @@ class Connector(nn.Module):
         joint: Tensor,
         findings: Sequence[Sequence[int]],
         prior: Sequence[Sequence[Tensor]],
+        earlier_reports: Sequence[Sequence[Tensor]] = (),
+        changes: Sequence[Sequence[int]] = (),
     ) -> Memory:
         """One row for each text to write.
 
         `findings` holds places in `task.values`, and `prior` each retrieved text's token features.
+        `earlier_reports` holds those of one text or none, and `changes` places in `change_values`.
         """
-        features = encoded.features
-        regions = pool_regions(features.regions.flatten(0, 1), self.grid)
-        regions = self.region(self.dropout(regions)) + self.position
-        whole = self.whole(self.dropout(features.whole))[:, :, None]
-        images = torch.cat([whole, regions.unflatten(0, features.mask.shape)], dim=2)
-        _, most_images, image_tokens, _ = images.shape
+        images, earlier = self._projected(encoded.features), self.earlier
 
         # All tokens in one table, from which each text picks its own.
         table, picks = [self.joint(joint)], [[row] for row in range(len(joint))]
@@ -86,24 +87,45 @@ class Connector(nn.Module):
             for picked, own in zip(picks, places, strict=True):
                 picked += (start + place for place in own)
 
-        stride, counts = most_images * image_tokens, encoded.images.counts
-        add(
-            images.flatten(0, 2),
-            (
-                range(n * stride, n * stride + counts[n] * image_tokens)
-                for n in encoded.study_numbers
-            ),
-        )
+        def add_images(tokens: Tensor, counts: Sequence[int]) -> None:
+            stride, each = tokens.shape[1] * tokens.shape[2], tokens.shape[2]
+            starts = ((n * stride, counts[n] * each) for n in encoded.study_numbers)
+            add(tokens.flatten(0, 2), (range(start, start + length) for start, length in starts))
+
+        def add_texts(projection: nn.Linear | None, texts: Sequence[Sequence[Tensor]]) -> None:
+            if projection is not None and any(texts):
+                words = torch.cat([text for own in texts for text in own]).float()
+                with torch.autocast(joint.device.type, enabled=False):  # small, and of any length
+                    add(projection(words), spans(sum(map(len, own)) for own in texts))
+
+        add_images(images, encoded.images.counts)
         if self.finding is not None:
             add(self.finding.weight, findings)
-        if self.prior is not None and any(prior):
-            words = torch.cat([text for own in prior for text in own]).float()
-            with torch.autocast(joint.device.type, enabled=False):  # small, and of any length
-                add(self.prior(words), spans(sum(map(len, own)) for own in prior))
+        add_texts(self.prior, prior)
+        if earlier is not None:
+            if encoded.earlier_features and encoded.images.earlier:
+                before = self._projected(encoded.earlier_features) + earlier.image
+                add_images(before, encoded.images.earlier.counts)
+            add_texts(earlier.report, earlier_reports)
+            if earlier.change is not None and any(changes):
+                add(earlier.change.weight, changes)
         lengths = [len(picked) for picked in picks]
         tokens = gather_padded(torch.cat(table), picks, round_up(max(lengths)))
         mask = length_mask(lengths, tokens.shape[1], tokens.device)
         if self.cue is None:
             return Memory(tokens, mask)
-        cues = gather_padded(self.cue.weight, findings, max(map(len, findings)))
-        return Memory(tokens, mask, cues.sum(dim=1))
+        cues = _summed(self.cue, findings)
+        if earlier is not None and earlier.cue is not None and any(changes):
+            cues = cues + _summed(earlier.cue, changes)
+        return Memory(tokens, mask, cues)
+
+    def _projected(self, features: NormalisedFeatures) -> Tensor:
+        """(studies, images, 1 + grid², width)."""
+        regions = pool_regions(features.regions.flatten(0, 1), self.grid)
+        regions = self.region(self.dropout(regions)) + self.position
+        whole = self.whole(self.dropout(features.whole))[:, :, None]
+        return torch.cat([whole, regions.unflatten(0, features.mask.shape)], dim=2)
+
+
+def _summed(embedding: nn.Embedding, rows: Sequence[Sequence[int]]) -> Tensor:
+    return gather_padded(embedding.weight, rows, max(map(len, rows))).sum(dim=1)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from repsnet.data.schema import Kind
+from repsnet.findings.vocabulary import Change
 from repsnet.models.batch import Findings
 from repsnet.models.calibration import ClassifierLogits
 from repsnet.models.decoding import Hypothesis, Streamer, decoding_bytes
@@ -23,12 +25,19 @@ from repsnet.models.repsnet.classifier import Classifier
 from repsnet.models.repsnet.collator import RepsNetTargets, key_text
 from repsnet.models.repsnet.contrastive import ContrastiveHead
 from repsnet.models.repsnet.decoder import Decoder
+from repsnet.models.repsnet.earlier import (
+    EarlierConnector,
+    EarlierFusion,
+    change_values,
+    told_changes,
+)
 from repsnet.models.repsnet.fusion import BilinearAttention
 from repsnet.models.repsnet.kernel_head import KernelRidgeHead
 from repsnet.models.repsnet.memory import Connector, Memory
 from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.models.repsnet.token_vocabulary import TokenVocabulary
 from repsnet.models.task import Task
+from repsnet.models.text_targets import TextTargets
 from repsnet.models.transfer import spans, upload
 from repsnet.settings.schema import DecodingConfig, Settings
 from repsnet.text.answers import normalise_question
@@ -61,12 +70,19 @@ class Network(Model[Fused, RepsNetTargets]):
         self.fusion: BilinearAttention | None = None
         if model.fusion == "ban":
             self.fusion = BilinearAttention(
-                channels, model.vision.grid, text_width, width, model.glimpses, model.dropout
+                channels,
+                model.vision.grid,
+                text_width,
+                width,
+                model.glimpses,
+                model.dropout,
+                task.uses_earlier,
             )
         else:
             self.unfused = nn.Linear(2 * channels, width)
             self.field_names = nn.Embedding(len(task.fields) + 1, width)
         self.context = nn.Linear(text_width, width, bias=False) if task.uses_context else None
+        self.earlier = EarlierFusion(channels, text_width, width) if task.uses_earlier else None
         self.norm = nn.LayerNorm(width)
 
         self.contrast: ContrastiveHead | None = None
@@ -92,15 +108,22 @@ class Network(Model[Fused, RepsNetTargets]):
             cased = settings.text.formatting == "none"
             vocabulary = TokenVocabulary(self.specs["decoder"], task.tokens, task.spellings, cased)
             self.decoder = Decoder(backbones["decoder"], model.decoder, vocabulary, width)
+            memory_width = self.decoder.memory_width
+            cue_width = self.decoder.width if model.findings.lead else 0
+            earlier = None
+            if task.uses_earlier:
+                changes = len(change_values(task)) if model.findings.condition else 0
+                earlier = EarlierConnector(changes, text_width, memory_width, cue_width)
             self.memory_builder = Connector(
                 channels,
                 min(model.decoder.image_grid, model.vision.grid),
                 width,
                 text_width if model.prior.neighbours else None,
                 len(task.values) if model.findings.condition else 0,
-                self.decoder.memory_width,
-                self.decoder.width if model.findings.lead else 0,
+                memory_width,
+                cue_width,
                 model.dropout,
+                earlier,
             )
         # An absent finding gets no token, so that the few present ones stand out.
         absent = task.label("no")
@@ -134,16 +157,39 @@ class Network(Model[Fused, RepsNetTargets]):
             words = self._encode_questions(pairs.questions)
             question = words.pooled
         if self.fusion is not None:
-            joint = self.fusion(self._with_roles(pairs.features), words, pairs.study_numbers)
+            seen = self._seen(pairs)
+            joint = self.fusion(seen.features, words, pairs.study_numbers, seen.earlier_features)
         else:
             joint = self.unfused(pairs.features.study)[pairs.study]
             joint = joint + self.field_names(pairs.field + 1)
         if self.context is not None and any(contexts):
-            given = upload([bool(context) for context in contexts], self.device)
-            limit = self.settings.text.max_answer_tokens
-            told = self.encode_text([context or "" for context in contexts], limit).pooled
-            joint = joint + self.context(told * given[:, None])[pairs.study]
+            joint = joint + self.context(self._pooled(contexts))[pairs.study]
+        if self.earlier is not None:
+            if before := pairs.earlier_features:
+                joint = joint + self.earlier.of_images(pairs.features, before)[pairs.study]
+            if self.earlier.report is not None and any(reports := self._earlier_texts(pairs)):
+                joint = joint + self.earlier.report(self._pooled(reports))[pairs.study]
         return Fused(**vars(pairs), question=question, joint=self.norm(joint))
+
+    def _pooled(self, texts: Sequence[str | None]) -> Tensor:
+        """A vector for each text, and zeros where there is none."""
+        given = upload([bool(text) for text in texts], self.device)
+        limit = self.settings.text.max_answer_tokens
+        return self.encode_text([text or "" for text in texts], limit).pooled * given[:, None]
+
+    def _earlier_texts(self, encoded: Encoded) -> list[str]:
+        """Without dates and names, or the report's own comparisons with a study before it."""
+        return [self._clean(report) if report else "" for report in encoded.earlier_reports]
+
+    @cached_property
+    def _clean(self) -> TextTargets:
+        return TextTargets(self.task, self.settings)
+
+    def _seen(self, encoded: Encoded) -> Encoded:
+        before = encoded.earlier_features and self._with_roles(encoded.earlier_features)
+        return replace(
+            encoded, features=self._with_roles(encoded.features), earlier_features=before
+        )
 
     def _with_roles(self, features: NormalisedFeatures) -> NormalisedFeatures:
         """For the layers that learn. The heads that were fitted before them read no roles."""
@@ -187,7 +233,8 @@ class Network(Model[Fused, RepsNetTargets]):
             encoded: Fused, given: Sequence[Conditioning], streamers: Mapping[int, Streamer]
         ) -> list[Hypothesis]:
             findings, retrieved = [one.findings for one in given], [one.retrieved for one in given]
-            memory = self.memory(encoded, findings, retrieved)
+            changes = [one.plan.changes if one.plan else {} for one in given]
+            memory = self.memory(encoded, findings, retrieved, changes)
             return generate(decoder, memory, decoding, streamers, dtype)
 
         return write
@@ -198,6 +245,8 @@ class Network(Model[Fused, RepsNetTargets]):
         prior, config = self.settings.model.prior, self.decoder.backbone.config
         prompt = 1 + images * (1 + self.memory_builder.grid**2) + len(self.task.fields)
         prompt += prior.neighbours * prior.tokens
+        if self.task.uses_earlier:  # about as many images again, and a report
+            prompt = 2 * prompt + self.settings.text.max_answer_tokens
         dtype = dtype if decoding.half_weights else torch.float32
         return decoding_bytes(config, prompt, len(self.decoder.vocabulary.tokens), decoding, dtype)
 
@@ -206,17 +255,33 @@ class Network(Model[Fused, RepsNetTargets]):
         return self.decoder.vocabulary.decode(tokens)
 
     def memory(
-        self, encoded: Fused, findings: Sequence[Findings], retrieved: Sequence[Sequence[str]]
+        self,
+        encoded: Fused,
+        findings: Sequence[Findings],
+        retrieved: Sequence[Sequence[str]],
+        changes: Sequence[Mapping[str, Change]] = (),
     ) -> Memory:
         """The decoder's conditioning. Each argument has a row for each text."""
         told = [[self._told[one] for one in own.items() if one in self._told] for own in findings]
-        # Read as far as for the index's keys, so that a frozen encoder reads each report once.
-        limit, kept = self.settings.text.max_answer_tokens, self.settings.model.prior.tokens
-        texts = [text for own in retrieved for text in own]
-        read = self.text.unpadded(texts, limit) if self.text and texts else []
-        words = [[read[at][:kept] for at in span] for span in spans(map(len, retrieved))]
-        encoded = replace(encoded, features=self._with_roles(encoded.features))
-        return self.memory_builder(encoded, encoded.joint, told, words)  # type: ignore[no-any-return]
+        kept = self.settings.model.prior.tokens
+        words = [[text[:kept] for text in own] for own in self._read(retrieved)]
+        reports = self._earlier_texts(encoded)
+        earlier = self._read([[*filter(None, [reports[n]])] for n in encoded.study_numbers])
+        memory: Memory = self.memory_builder(
+            self._seen(encoded),
+            encoded.joint,
+            told,
+            words,
+            earlier,
+            told_changes(self.task, changes),
+        )
+        return memory
+
+    def _read(self, texts: Sequence[Sequence[str]]) -> list[list[Tensor]]:
+        """As far as for the index's keys, so that a frozen encoder reads each report once."""
+        flat, limit = [text for own in texts for text in own], self.settings.text.max_answer_tokens
+        read = self.text.unpadded(flat, limit) if self.text and flat else []
+        return [read[span.start : span.stop] for span in spans(map(len, texts))]
 
     def input_warnings(self, questions: Sequence[str]) -> Iterator[str]:
         if self.fusion is None and min(map(self.task.field_number, questions)) < 0:

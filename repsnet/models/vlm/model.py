@@ -259,7 +259,10 @@ class Vlm(Model[Encoded, VlmTargets]):
         earlier_reports: Sequence[str | None] = (),
     ) -> Encoded:
         pairs = self.pair_up(images, contexts, questions, earlier_reports)
-        return replace(pairs, images=self._with_roles(pairs.images))
+        shown = self._with_roles(pairs.images)
+        if pairs.images.earlier:
+            shown = _followed_by(shown, self._with_roles(pairs.images.earlier))
+        return replace(pairs, images=shown)
 
     def _with_roles(self, images: ImageTokens) -> ImageTokens:
         if self.roles is None:
@@ -274,11 +277,14 @@ class Vlm(Model[Encoded, VlmTargets]):
         return adapted.flatten(0, 2)
 
     def prompts(self, encoded: Encoded, given: Sequence[Conditioning | None]) -> list[Prompt]:
-        counts = encoded.images.counts
+        counts, earlier = encoded.images.counts, encoded.images.earlier
         stride = encoded.images.mask.shape[1] * self.vision.regions
         prompts = []
         for study, asked, own in zip(encoded.study_numbers, encoded.questions, given, strict=True):
-            text = self.chat.question(self.prompt_text(asked, encoded.contexts[study], own))
+            before = earlier.counts[study] if earlier else 0, encoded.earlier_reports[study]
+            text = self.chat.question(
+                self.prompt_text(asked, encoded.contexts[study], own, *before)
+            )
             prompts.append(Prompt(self.chat.prefix(counts[study]), study * stride, text))
             if len(prompts[-1]) >= self.language.longest:
                 raise RepsNetError(
@@ -348,6 +354,7 @@ class Vlm(Model[Encoded, VlmTargets]):
         text, prior = self.settings.text, self.settings.model.prior
         prompt = len(self.chat.prefix(images).tokens) + text.max_question_tokens
         prompt += text.max_answer_tokens + prior.neighbours * prior.tokens  # the context and plan
+        prompt += text.max_answer_tokens * self.task.uses_earlier
         return self.language.text_bytes(prompt, decoding, dtype)
 
     def detokenise(self, tokens: Sequence[int]) -> str:
@@ -361,6 +368,18 @@ class Vlm(Model[Encoded, VlmTargets]):
     def _is_cut(self, question: str) -> bool:
         text = self.prompt_text.question(question)
         return self.chat.cut(text, self.settings.text.max_question_tokens) != text
+
+
+def _followed_by(today: ImageTokens, earlier: ImageTokens) -> ImageTokens:
+    """Each study's own images and then its earlier ones, as a prompt shows them."""
+    counts = list(zip(today.counts, earlier.counts, strict=True))
+    rows = [
+        images.tokens[study, :count]
+        for study, own in enumerate(counts)
+        for images, count in zip((today, earlier), own, strict=True)
+    ]
+    shown = ImageTokens.of(torch.cat(rows), [*map(sum, counts)], today.layouts)
+    return shown.with_earlier(earlier)
 
 
 def _pinned(folder: Path, settings: Settings) -> tuple[BaseRevision, VlmConfig]:

@@ -21,16 +21,36 @@ class PromptWriter:
         self._settings, self._task, self._chat = settings, task, chat
         self._clean = TextTargets(task, settings)
         self._attributes = set(task.planner.attributes if task.planner else ())
+        self._changing = set(task.planner.changes if task.planner else ())
 
-    def __call__(self, question: str, context: str | None, given: Conditioning | None) -> str:
-        """`given` is None for a closed question."""
+    def __call__(
+        self,
+        question: str,
+        context: str | None,
+        given: Conditioning | None,
+        earlier_images: int = 0,
+        earlier_report: str | None = None,
+    ) -> str:
+        """`given` is None for a closed question. The earlier images follow today's."""
         text, model, cut = self._settings.text, self._settings.model, self._chat.cut
-        lines = [f"Context: {cut(context, text.max_answer_tokens)}"] if context else []
+        lines = []
+        if earlier_images:
+            last = "image is" if earlier_images == 1 else f"{earlier_images} images are"
+            lines.append(f"The last {last} from the earlier study.")
+        if earlier_report and (report := self._clean(earlier_report)):
+            lines.append(f"Earlier report: {cut(report, text.max_answer_tokens)}")
+        if context:
+            lines.append(f"Context: {cut(context, text.max_answer_tokens)}")
         if given:
             similar = filter(None, map(self._clean, given.retrieved))
             lines += [f"Similar case: {cut(one, model.prior.tokens)}" for one in similar]
             if model.findings.condition and given.findings:
                 lines.append(f"Findings: {self._findings(given.findings, given.plan)}")
+                changes = given.plan.changes.items() if given.plan else ()
+                if told := [
+                    f"{name} {one}" for name, one in sorted(changes) if name in self._changing
+                ]:
+                    lines.append(f"Changes: {'; '.join(told)}")
         return "\n".join([*lines, cut(self.question(question), text.max_question_tokens)])
 
     def question(self, asked: str) -> str:
@@ -82,14 +102,15 @@ class VlmCollator:
         self._writes = not task.is_composed(settings)
 
     def __call__(self, samples: Sequence[Sample]) -> VlmTargets:
-        return VlmTargets([self._target(row) for one in samples for row in one.examples])
+        rows = ((row, one.study.earlier is not None) for one in samples for row in one.examples)
+        return VlmTargets([self._target(row, earlier) for row, earlier in rows])
 
-    def _target(self, row: Example) -> ChatTarget:
+    def _target(self, row: Example, earlier: bool) -> ChatTarget:
         if row.kind == "closed":
             label = self._task.label(row.answer)
             assert label is not None
             return ChatTarget(row, self._chat.answer(self._task.answers[label]))
-        if not self._writes or not (text := self._clean(row.answer)):
+        if not self._writes or not (text := self._clean(row.answer, earlier)):
             return ChatTarget(row, ())
         # A text that is cut gets no end token, or the model would learn to stop mid-sentence.
         tokens = self._chat.answer(text)
@@ -100,11 +121,11 @@ class VlmCollator:
         labeller = self._task.labeller
         if labeller is None or not self._task.states_findings(question):
             return None
-        attributes = labeller.attributes(text)
-        return Plan(
-            {
-                name: Statement(certainty == "uncertain", attributes.get(name, {}))
-                for name, certainty in labeller.label(text).items()
-                if certainty != "negative"
-            }
-        )
+        attributes, changes = labeller.attributes(text), labeller.changes(text)
+        present = {
+            name: Statement(certainty == "uncertain", attributes.get(name, {}), changes.get(name))
+            for name, certainty in labeller.label(text).items()
+            if certainty != "negative"
+        }
+        resolved = frozenset(changes.keys() - present.keys())
+        return Plan(present, resolved, resolved)
