@@ -165,7 +165,7 @@ def _seeds(bags: Tensor, present: Tensor, used: Tensor) -> Tensor:
 
 
 def _discriminant(positives: Tensor, negatives: Tensor) -> Tensor:
-    """Fisher's, shrunk towards the covariance of all segments, which whitening made the identity."""
+    """Fisher's, shrunk towards the covariance of all segments, which is the identity."""
     means = [one.mean(dim=0) for one in (positives, negatives)]
     centred = negatives - means[1]
     scatter = centred.T @ centred / len(centred)
@@ -181,7 +181,7 @@ def _mean(values: Tensor, counted: Tensor) -> Tensor:
 def _calibration(scores: Tensor, present: Tensor) -> tuple[float, float, float]:
     """A line from held-out scores to log likelihood ratios, and the prior log-odds.
 
-    It is flat unless the scores beat chance, so that no slice is said to show what was not learned.
+    It is flat unless the scores beat chance, so that no slice speaks for what was not learned.
     """
     if present.all() or not present.any() or not scores.std() > 0:
         return 0.0, 0.0, 0.0

@@ -107,7 +107,7 @@ class Planner(nn.Module):
         """Each planned finding's evidence (studies, findings), and its site followed by a one.
 
         A mean over a study's images would dilute what three slices show, so it comes by this way.
-        All is zero for a study without a series, and for a finding that slices were not learned for.
+        All is zero for a study without a series, and for a finding that was not learned.
         """
         task = self._task
         columns = {field: column for column, (field, _) in enumerate(task.scored or ())}
