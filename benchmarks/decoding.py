@@ -20,9 +20,9 @@ from timing import medians, peak_memory
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.models.repsnet.beam_cache import generate
 from repsnet.models.repsnet.decoder import Decoder
-from repsnet.models.repsnet.fp16_linear import with_fp16_linears
 from repsnet.models.repsnet.memory import Memory, round_up
 from repsnet.models.repsnet.model import RepsNet
+from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.settings.schema import DecodingConfig
 
 TOKENS = 48
@@ -121,7 +121,7 @@ def timed(writers: dict[str, Writer], tokens: int, repeats: int) -> dict[str, di
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
     command.add_argument("model", help="a model whose decoder is a GPT-2, such as report-tuned")
-    command.add_argument("--json", action="store_true", help="only the three systems' seconds")
+    command.add_argument("--json", action="store_true", help="only the main peers' seconds")
     command.add_argument("--repeats", type=int, default=5)
     arguments = command.parse_args()
     transformers.logging.set_verbosity_error()
@@ -131,20 +131,20 @@ def main() -> None:
     if decoder is None or decoder.spec.architecture != "gpt2":
         raise SystemExit(f"error: {arguments.model} has no GPT-2 decoder. Train report-tuned.")
 
-    prefix, cut, whole = prefix_length(network), len(decoder.vocabulary.tokens), stock(network)
+    prefix, cut = prefix_length(network), len(decoder.vocabulary.tokens)
+    whole, small = stock(network), stock(network, cut)
     writers = {
-        "repsnet": ours(with_fp16_linears(decoder), prefix),
+        "repsnet": ours(packed(decoder), prefix),
         "transformers": with_transformers(whole, prefix),
         "ctranslate2": with_ctranslate2(whole, prefix),
+        "ctranslate2, cut vocabulary": with_ctranslate2(small, prefix),
     }
     if arguments.json:
         print(json.dumps(timed(writers, TOKENS, arguments.repeats)))
         return
-    small = stock(network, cut)
     writers |= {
         "repsnet, fp32": ours(decoder, prefix),
         "transformers, cut vocabulary": with_transformers(small, prefix),
-        "ctranslate2, cut vocabulary": with_ctranslate2(small, prefix),
     }
     seconds, first = (timed(writers, tokens, arguments.repeats) for tokens in (TOKENS, 1))
     print(
@@ -154,7 +154,7 @@ def main() -> None:
     rows = [
         [
             name,
-            *(f"{seconds[case][name]:.2f} ({first[case][name]:.2f})" for case in CASES),
+            *(f"{seconds[case][name]:.3f} ({first[case][name]:.3f})" for case in CASES),
             f"{peak_memory(partial(write, 8, 4, TOKENS)) / 2**20:.0f}",
         ]
         for name, write in writers.items()
@@ -165,7 +165,7 @@ def main() -> None:
             *(f"{one[peer] / one['repsnet']:.1f}" for one in seconds.values()),
             "",
         ]
-        for peer in ("transformers", "ctranslate2")
+        for peer in ("transformers", "ctranslate2", "ctranslate2, cut vocabulary")
     ]
     table(["seconds", *CASES, "peak MiB beyond the weights"], rows)
 

@@ -4,19 +4,21 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import TYPE_CHECKING, Protocol
+from itertools import islice, takewhile
+from operator import itemgetter
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from repsnet.models.transfer import upload
 from repsnet.settings.schema import DecodingConfig
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
-_SCORE_BYTES = 28  # for each token of the vocabulary: logits, log-probabilities and fp64 totals
+_SCORE_BYTES = 28  # for each token of the vocabulary: its logit and log-probability, and their sort
 
 Streamer = Callable[[Sequence[int]], None]  # gets the tokens that its text is sure to start with
 
@@ -90,98 +92,126 @@ def growing_attention(device: torch.device) -> AbstractContextManager[object]:
 def beam_search(
     state: DecodingState, settings: DecodingConfig, streamers: Mapping[int, Streamer] | None = None
 ) -> list[Hypothesis]:
-    """The best hypothesis for each text. Greedy search is beam search with one beam."""
-    beams, end, device, limit = settings.beams, state.end, state.device, state.max_tokens
-    searches = [_Search(settings, (streamers or {}).get(row)) for row in range(state.texts)]
-    live = list(searches)
-    tokens = torch.full((len(live) * beams, 1), state.start, device=device)
-    # In float32, a long text's sum rounds close beams into ties, which a batch may break otherwise.
-    scores = torch.full((len(live), beams), -torch.inf, device=device, dtype=torch.float64)
-    scores[:, 0] = 0  # the beams start alike, so only one may branch
-    steps = torch.empty(len(tokens), 0, device=device)
+    """The best hypothesis for each text. Greedy search is beam search with one beam.
 
-    for length in range(1, limit + 1):
-        step = state.step(tokens[:, -1]).log_softmax(dim=-1)
-        _forbid(step, tokens[:, 1:], end, settings)
+    The device finds each beam's likeliest tokens, and the host does the rest: on so few numbers,
+    Python is quicker than tensor operations.
+    """
+    width, end, device = settings.beams, state.end, state.device
+    searches = [_Search(state, settings, (streamers or {}).get(row)) for row in range(state.texts)]
+    live, last = searches, [state.start] * (state.texts * width)
+    for length in range(1, state.max_tokens + 1):
+        step = state.step(upload(last, device)).log_softmax(dim=-1)
+        _forbid(step, [beam.tokens for one in live for beam in one.beams], end, settings)
         if settings.sample:
             step = _draw(step, settings)
-        totals = (scores.view(-1, 1) + step).view(len(live), -1)
-        # Twice the beams, so that enough go on even if every beam could end here.
-        best, indices = totals.topk(2 * beams)
-        first_rows = torch.arange(len(live), device=device)[:, None] * beams
-        parents, chosen = first_rows + indices // step.shape[1], indices % step.shape[1]
-
-        ending = ((chosen == end) | (length == limit)) & best.isfinite()
-        for row, rank in ending[:, :beams].nonzero().tolist():
-            parent, last = int(parents[row, rank]), int(chosen[row, rank])
-            text = [*tokens[parent, 1:].tolist(), last]
-            log_probabilities = [*steps[parent].tolist(), float(step[parent, last])]
-            live[row].offer(Hypothesis(text, log_probabilities, last == end))
-
-        scores, ranks = best.masked_fill(chosen == end, -torch.inf).topk(beams)
-        parents, chosen = parents.gather(1, ranks).flatten(), chosen.gather(1, ranks).flatten()
-        tokens = torch.cat([tokens[parents], chosen[:, None]], dim=1)
-        steps = torch.cat([steps[parents], step[parents, chosen, None]], dim=1)
-        if beams > 1:
-            state.follow(parents)
-
-        for row, (search, leader) in enumerate(zip(live, scores[:, 0].tolist(), strict=True)):
-            search.stop_if_settled(leader, length)
-            if search.streamer and not search.done:
-                own = tokens[row * beams : (row + 1) * beams, 1:]
-                search.streamer(search.agreed(own[scores[row].isfinite()].tolist()))
+        # One more than the beams, so that enough go on if one of them is the end.
+        gains, tokens = (one.tolist() for one in step.topk(min(width + 1, step.shape[1])))
+        parents = []
+        for first, search in zip(range(0, len(step), width), live, strict=True):
+            own = slice(first, first + width)
+            parents += [first + one for one in search.advance(gains[own], tokens[own], length)]
         going = [row for row, search in enumerate(live) if not search.done]
         if not going:
             break
+        if width > 1:
+            state.follow(upload(parents, device))
         if len(going) <= 0.8 * len(live):  # dropping rows copies the cache, so do it in bulk
-            kept = torch.tensor(going, device=device)
-            rows = (kept[:, None] * beams + torch.arange(beams, device=device)).flatten()
-            state.keep(kept)
-            live, scores, tokens = [live[row] for row in going], scores[kept], tokens[rows]
-            steps = steps[rows]
+            state.keep(upload(going, device))
+            live = [live[row] for row in going]
+        last = [beam.tokens[-1] for search in live for beam in search.beams]
     return [search.best or Hypothesis([end], [-math.inf]) for search in searches]
 
 
-class _Search:
-    """The finished texts of one row."""
+class _Beam(NamedTuple):
+    score: float
+    tokens: list[int]
+    steps: list[float]
 
-    def __init__(self, settings: DecodingConfig, streamer: Streamer | None) -> None:
-        self._settings, self.streamer = settings, streamer
+    def extended(self, token: int, gain: float) -> "_Beam":
+        return _Beam(self.score + gain, [*self.tokens, token], [*self.steps, gain])
+
+
+class _Search:
+    """One text's beams, the likeliest first, and the best of those that have finished."""
+
+    def __init__(
+        self, state: DecodingState, settings: DecodingConfig, streamer: Streamer | None
+    ) -> None:
+        self._settings, self._streamer = settings, streamer
+        self._end, self._limit = state.end, state.max_tokens
         self._finished = 0
         self._score = -math.inf
+        # The beams start alike, so only one may branch.
+        self.beams = [_Beam(-math.inf if at else 0.0, [], []) for at in range(settings.beams)]
         self.best: Hypothesis | None = None
         self.done = False
 
-    def _rank(self, log_probability: float, length: int) -> float:
-        return log_probability / math.pow(length, self._settings.length_penalty)
+    def advance(self, gains: list[list[float]], tokens: list[list[int]], length: int) -> list[int]:
+        """Take each beam's likeliest next tokens. Returns the parent of each new beam."""
+        width, old = len(self.beams), self.beams
+        offers = [
+            (beam.score + gain, parent, token, gain)
+            for parent, beam in enumerate(old)
+            for gain, token in zip(gains[parent], tokens[parent], strict=True)
+        ]
+        offers.sort(key=itemgetter(0), reverse=True)
+        for score, parent, token, gain in offers[:width]:
+            if (token == self._end or length == self._limit) and math.isfinite(score):
+                self._finish(old[parent].extended(token, gain))
+        kept = list(islice((one for one in offers if one[2] != self._end), width))
+        self.beams = [old[parent].extended(token, gain) for _, parent, token, gain in kept]
+        if self._finished >= width and self._rank(self.beams[0]) <= self._score:
+            self.done = True
+        if self._streamer and not self.done:
+            self._streamer(self._agreed())
+        return [parent for _, parent, _, _ in kept]
 
-    def offer(self, text: Hypothesis) -> None:
+    def _rank(self, beam: _Beam) -> float:
+        return beam.score / math.pow(len(beam.tokens), self._settings.length_penalty)
+
+    def _finish(self, beam: _Beam) -> None:
         self._finished += 1
-        score = self._rank(text.log_probability, len(text.tokens))
-        if not self.done and score > self._score:
-            self.best, self._score = text, score
+        if not self.done and self._rank(beam) > self._score:
+            self.best = Hypothesis(beam.tokens, beam.steps, beam.tokens[-1] == self._end)
+            self._score = self._rank(beam)
 
-    def agreed(self, beams: list[list[int]]) -> list[int]:
+    def _agreed(self) -> list[int]:
         """The start that every text which can still win has."""
-        indices = zip(*beams, *([self.best.tokens] if self.best else []), strict=False)
+        texts = [beam.tokens for beam in self.beams if math.isfinite(beam.score)]
+        indices = zip(*texts, *([self.best.tokens] if self.best else []), strict=False)
         return [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, indices)]
 
-    def stop_if_settled(self, leader: float, length: int) -> None:
-        if self._finished >= self._settings.beams and self._rank(leader, length) <= self._score:
-            self.done = True
 
-
-def _forbid(step: Tensor, written: Tensor, end: int, settings: DecodingConfig) -> None:
+def _forbid(step: Tensor, written: list[list[int]], end: int, settings: DecodingConfig) -> None:
     """Rule out tokens that would repeat an n-gram, and an end that would come too early."""
-    size, length = settings.no_repeat_ngram, written.shape[1]
+    size, length = settings.no_repeat_ngram, len(written[0])
     if size and length >= size:
-        grams = written.unfold(1, size, 1)  # (rows, grams, size)
-        tail = written[:, None, length - size + 1 :]
-        rows, indices = (grams[..., :-1] == tail).all(dim=-1).nonzero(as_tuple=True)
-        step[rows, grams[rows, indices, -1]] = -torch.inf
+        places = [
+            row * step.shape[1] + token
+            for row, tokens in enumerate(written)
+            for token in _repeating(tokens, size)
+        ]
+        if places:
+            step.view(-1).index_fill_(0, upload(places, step.device), -torch.inf)
     if length < settings.min_tokens:
+        ends = step[:, end]
+        allowed = ends.clone()
+        ends.fill_(-torch.inf)
         # A text with no other token left to it may still end.
-        step[step.isfinite().sum(dim=1) > 1, end] = -torch.inf
+        ends.copy_(allowed.where(step.amax(dim=1).isneginf(), ends))
+
+
+def _repeating(tokens: list[int], size: int) -> list[int]:
+    """The next tokens that would end a run of `size` which the text has already."""
+    if size == 1:
+        return tokens
+    tail = tokens[1 - size :]
+    return [
+        tokens[at + size - 1]
+        for at, token in enumerate(tokens[: 1 - size])
+        if token == tail[0] and tokens[at : at + size - 1] == tail
+    ]
 
 
 def _draw(step: Tensor, settings: DecodingConfig) -> Tensor:

@@ -16,8 +16,8 @@ from repsnet.inference.predictor import Predictor
 from repsnet.models.batching import in_batches
 from repsnet.models.image_features import ImageFeatures
 from repsnet.models.repsnet import beam_cache
-from repsnet.models.repsnet.fp16_linear import with_fp16_linears
 from repsnet.models.repsnet.memory import Memory
+from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.settings.schema import DecodingConfig
 
 from .pretend import pretend_gpus
@@ -114,7 +114,7 @@ def test_a_gpus_copy_of_a_lora_decoder_scores_as_the_original(components, backbo
             torch.nn.init.normal_(weight, std=0.5)
     memory = Memory(torch.randn(3, 5, 32), torch.ones(3, 5, dtype=torch.bool))
     decoding = DecodingConfig(beams=2, min_tokens=4, max_tokens=4)
-    copy = with_fp16_linears(decoder, torch.bfloat16)
+    copy = packed(decoder, torch.bfloat16)
     texts = beam_cache.generate(copy, memory, decoding, dtype=torch.bfloat16)
     exact = -decoder.text_losses(memory, [text.tokens for text in texts]).detach()
     assert [text.log_probability for text in texts] == pytest.approx(exact.tolist(), abs=0.03)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from repsnet.models.repsnet.beam_cache import generate
-from repsnet.models.repsnet.fp16_linear import with_fp16_linears
+from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.settings.schema import DecodingConfig
 
 
@@ -108,20 +108,23 @@ def test_sampling_varies_unless_the_nucleus_is_one_token(make_decoder, memory):
 
 
 @pytest.mark.parametrize("lora", [0, 2])
-def test_half_weights_write_nearly_the_same_and_leave_the_decoder_alone(make_decoder, memory, lora):
-    decoder = make_decoder("random:gpt2", "prefix", f"model.decoder.lora_rank={lora}")
+@pytest.mark.parametrize("backbone", ["random:gpt2", "random:bert"])
+@torch.no_grad()
+def test_half_weights_score_nearly_the_same_and_leave_the_decoder_alone(
+    make_decoder, memory, backbone, lora
+):
+    decoder = make_decoder(backbone, "prefix", f"model.decoder.lora_rank={lora}")
     settings = DecodingConfig(beams=2, min_tokens=6, max_tokens=6)
     exact = generate(decoder, memory, settings)
-    rounded = generate(with_fp16_linears(decoder), memory, settings)
+    rounded = generate(packed(decoder), memory, settings)
     assert generate(decoder, memory, settings) == exact
-    for ours, theirs in zip(rounded, exact, strict=True):
-        assert ours.tokens == theirs.tokens
-        assert ours.steps == pytest.approx(theirs.steps, abs=0.02)
+    losses = decoder.text_losses(memory, [text.tokens for text in rounded])
+    assert [-text.log_probability for text in rounded] == pytest.approx(losses.tolist(), abs=0.05)
     assert (rounded != exact) == (platform.machine() == "x86_64")
 
 
 def test_half_weights_write_a_text_alike_in_any_batch(decoder, memory):
-    decoder, settings = with_fp16_linears(decoder), DecodingConfig(beams=3, max_tokens=8)
+    decoder, settings = packed(decoder), DecodingConfig(beams=3, max_tokens=8)
     for row, text in enumerate(generate(decoder, memory, settings)):
         [alone] = generate(decoder, memory[torch.tensor([row])], settings)
         assert alone.tokens == text.tokens

@@ -30,7 +30,7 @@ def generate(
     streamers: Mapping[int, Streamer] | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> list[Hypothesis]:
-    """One text for each row of `memory`. A half `dtype` is for a GPU's `with_fp16_linears`."""
+    """One text for each row of `memory`. A half `dtype` is for a GPU's `packed` decoder."""
     device, most = memory.tokens.device, min(settings.max_tokens, decoder.longest)
     half = dtype != torch.float32
     if half:  # the key/value cache takes its dtype from these

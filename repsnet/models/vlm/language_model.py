@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -11,8 +11,10 @@ from transformers import Cache, DynamicCache
 
 from repsnet.devices import computing_in, inference_dtype
 from repsnet.models.decoding import decoding_bytes, growing_attention
+from repsnet.models.packed_linear import can_pack, copy_with, in_fp16
 from repsnet.models.transfer import upload
 from repsnet.models.vlm.chat import Chat
+from repsnet.models.vlm.packed_llama import PackedLlama
 from repsnet.models.vlm.token_tree import Prompt, TokenTree
 from repsnet.settings.schema import DecodingConfig, VlmConfig
 
@@ -50,21 +52,29 @@ class LanguageModel(nn.Module):
             if weight.requires_grad:  # small steps would vanish in a base's bf16
                 weight.data = weight.data.float()
 
+    def packed(self) -> Self:
+        """A copy for writing, with LoRA merged into fp16 weights, or itself where none can be."""
+        if not can_pack(self):
+            return self
+        if not PackedLlama.fits(self.decoder.config):
+            return copy_with(self, in_fp16(self))
+        return copy_with(self, {self.decoder: PackedLlama(self.decoder), **in_fp16(self.head)})
+
     def forward(
         self, trees: Sequence[TokenTree], images: Tensor, cache: Cache | None = None
     ) -> Tensor:
         """Hidden states (trees, nodes, width), of the nodes that `cache` does not hold yet."""
         start, width = cache.get_seq_length() if cache else 0, max(map(len, trees))
 
-        def padded(rows: list[list[Any]]) -> Tensor:
-            filled = [row + row[-1:] * (width - len(row)) for row in rows]
+        def padded(rows: list[list[Any]], first: int = start) -> Tensor:
+            filled = [(row + row[-1:] * (width - len(row)))[first:] for row in rows]
             return upload(filled, images.device)
 
-        tokens = padded([tree.tokens for tree in trees])[:, start:]
+        tokens = padded([tree.tokens for tree in trees])
         embedded = self.decoder.get_input_embeddings()(tokens.clamp(min=0))
         spliced = images[(-1 - tokens).clamp(min=0)].to(embedded.dtype)
         embedded = torch.where(tokens[..., None] < 0, spliced, embedded)
-        positions = padded([tree.positions for tree in trees])[:, start:].permute(2, 0, 1)
+        positions = padded([tree.positions for tree in trees]).permute(2, 0, 1)
 
         def bias(visible: Tensor) -> Tensor:
             return torch.where(visible, 0, -torch.inf)[:, None].to(embedded.dtype)
@@ -72,7 +82,7 @@ class LanguageModel(nn.Module):
         visible = upload(torch.stack([one.visible(start, width) for one in trees]), images.device)
         mask: Tensor | dict[str, Tensor] = bias(visible)
         if self._window and self._layer_types != {"full_attention"}:
-            depths = padded([tree.depths for tree in trees])
+            depths = padded([tree.depths for tree in trees], 0)
             near = bias(visible & (depths[:, start:, None] - self._window < depths[:, None]))
             both = {"full_attention": bias(visible), "sliding_attention": near}
             mask = both if self._layer_types else near

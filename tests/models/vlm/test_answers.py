@@ -117,10 +117,12 @@ def test_scores_are_remembered_until_anything_that_they_rest_on_changes(make_vlm
     assert len(seen) == 7
 
 
-@pytest.mark.parametrize("beams", [1, 3])
-def test_a_text_is_the_same_alone_and_in_a_batch_and_streams_its_start(make_vlm, studies, beams):
+@pytest.mark.parametrize(("beams", "half"), [(1, True), (3, True), (3, False)])
+def test_a_text_is_the_same_alone_and_in_a_batch_and_streams_its_start(
+    make_vlm, studies, beams, half
+):
     model = make_vlm(tuned=True)
-    generate = model.generator(DecodingConfig(beams=beams, max_tokens=6))
+    generate = model.generator(DecodingConfig(beams=beams, max_tokens=6, half_weights=half))
     images = studies(model, *([shade] * (1 + shade % 2) for shade in range(0, 250, 21)))
     encoded = model.encode(images, [None] * 12, [["Describe it, at some length, in words."]] * 12)
     streamed = []
@@ -132,7 +134,7 @@ def test_a_text_is_the_same_alone_and_in_a_batch_and_streams_its_start(make_vlm,
         logits = steps(model, encoded, row, tokens)
         logits[:, sorted(model.chat.control - {model.chat.end})] = -torch.inf
         expected = logits.log_softmax(dim=1)[range(len(tokens)), tokens]
-        assert texts[row].steps == pytest.approx(expected.tolist(), abs=1e-4)
+        assert texts[row].steps == pytest.approx(expected.tolist(), abs=0.01 if half else 1e-4)
 
 
 def test_control_tokens_in_a_users_text_stay_text(make_vlm, studies):

@@ -1,0 +1,138 @@
+"""A copy of the decoder with rounded weights, for writing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers.cache_utils import Cache
+
+from repsnet.devices import computing_in
+from repsnet.models.packed_linear import (
+    Fp16Linear,
+    Int8Linear,
+    can_pack,
+    copy_with,
+    has_vnni,
+    in_fp16,
+    linear_layers,
+    merged,
+)
+from repsnet.models.repsnet.decoder import Decoder
+
+_INT8_FROM = 2**19  # weights; for a smaller layer, rounding the inputs costs more than it saves
+
+Layer = Callable[[Tensor], Tensor]
+
+
+@torch.no_grad()
+def packed(decoder: Decoder, dtype: torch.dtype = torch.float32) -> Decoder:
+    """A copy that has no gradients, for a GPU's half `dtype` or else for an x86 CPU.
+
+    Where there is neither, it is `decoder` itself.
+    """
+    backbone = decoder.backbone
+    layers: dict[nn.Module, nn.Module]
+    if dtype != torch.float32:  # autocast alone would convert every weight again at every step
+        head = backbone.get_output_embeddings()
+        layers = {
+            one: _Fp32Head(one, torch.float32) if one is head else _GpuLinear(one, dtype)
+            for one in linear_layers(decoder)
+        }
+    elif not can_pack(decoder):
+        return decoder
+    elif decoder.prefix is not None and backbone.config.model_type == "gpt2":
+        layers = {backbone: _Gpt2(backbone), **in_fp16(decoder.prefix)}
+    else:
+        layers = in_fp16(decoder)
+    return copy_with(decoder, layers, decoder.vocabulary, decoder.spec)
+
+
+class _GpuLinear(nn.Module):
+    def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        weight, bias = merged(layer)
+        self.weight = nn.Buffer(weight.to(dtype))
+        self.bias = None if bias is None else nn.Buffer(bias.to(dtype))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.linear(rows, self.weight, self.bias)
+
+
+class _Fp32Head(_GpuLinear):
+    """GPT-2's logits lie near -100, where bf16 has steps of 0.5."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        with computing_in(torch.float32, rows.device):
+            return super().forward(rows.float())
+
+
+@dataclass(frozen=True)
+class _Block:
+    attention_norm: Layer
+    attention_in: Layer
+    attention_out: Layer
+    mlp_norm: Layer
+    mlp_in: Layer
+    activation: Layer
+    mlp_out: Layer
+    scale: float
+
+
+class _Gpt2(nn.Module):
+    """Stands in for transformers' GPT-2, whose bookkeeping takes as long as a step's products."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        body = stock.transformer
+        self._words: nn.Module = body.wte
+        self._positions, self._norm, self._heads = body.wpe, body.ln_f, stock.config.n_head
+        # The last norm leaves a few channels a hundred times the others, too much for int8.
+        self._head = Fp16Linear(*merged(stock.get_output_embeddings()))
+        self._blocks = [
+            _Block(
+                one.ln_1,
+                _pack(one.attn.c_attn),
+                _pack(one.attn.c_proj),
+                one.ln_2,
+                _pack(one.mlp.c_fc),
+                one.mlp.act,
+                _pack(one.mlp.c_proj),
+                one.attn.scaling,
+            )
+            for one in body.h
+        ]
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self._words
+
+    @torch.inference_mode()
+    def forward(
+        self,
+        inputs_embeds: Tensor,
+        position_ids: Tensor,
+        attention_mask: Tensor,
+        cache: Cache,
+        use_cache: bool,
+    ) -> SimpleNamespace:
+        texts, length, width = inputs_embeds.shape
+        hidden = (inputs_embeds + self._positions(position_ids)).view(-1, width)
+        for block, cached in zip(self._blocks, cache.layers, strict=True):
+            projected = block.attention_in(block.attention_norm(hidden))
+            split = projected.view(texts, length, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
+            queries, keys, values = split.unbind()
+            attended = scaled_dot_product_attention(
+                queries, *cached.update(keys, values), attention_mask, scale=block.scale
+            )
+            hidden += block.attention_out(attended.transpose(1, 2).reshape(-1, width))
+            hidden += block.mlp_out(block.activation(block.mlp_in(block.mlp_norm(hidden))))
+        return SimpleNamespace(logits=self._head(self._norm(hidden)).view(texts, length, -1))
+
+
+def _pack(layer: nn.Module) -> Layer:
+    weight, bias = merged(layer)
+    gains = weight.numel() >= _INT8_FROM and has_vnni()
+    return (Int8Linear if gains else Fp16Linear)(weight, bias)
