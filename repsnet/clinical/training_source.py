@@ -53,8 +53,8 @@ def _read(database: str, pacs: str | None, reading: Reading) -> Iterator[SourceR
                 elif study.source == "pacs":
                     archived.append((row, study))
                 else:
-                    posted = [data for data, _ in store.files(study.id)]
-                    yield _with_posted(row, study, posted, tags, reading.options.max_images)
+                    posted = list(store.files(study.id))
+                    yield _with_posted(row, study, posted, tags)
             except BadRowError as error:
                 log.fault(_where(study), error)
     hasher.save_map()
@@ -98,7 +98,7 @@ def _answers(report: SignedReport) -> tuple[QAPair, ...]:
 
 
 def _with_posted(
-    row: SourceRow, study: SignedStudy, posted: Sequence[bytes], tags: WantedTags, limit: int
+    row: SourceRow, study: SignedStudy, posted: Sequence[bytes], tags: WantedTags
 ) -> SourceRow:
     try:
         headers = [
@@ -114,7 +114,7 @@ def _with_posted(
         images = (SourceImage(str(number), data) for number, data in enumerate(posted, start=1))
         return replace(tags.added_to(row, files), images=tuple(images))
     seen = {image.uid for image in study.report.images}
-    chosen = choose((file for file in files if file.uid in seen or not seen), limit)
+    chosen = choose((file for file in files if file.uid in seen or not seen), len(files))
     images = (SourceImage(it.file, posted[int(it.file)], it.view) for it in chosen)
     return replace(tags.added_to(row, chosen), images=tuple(images))
 
@@ -150,7 +150,7 @@ def _from_pacs(
         elif not all(same_patient(file.patient, row.patient_tag) for file in files):
             reading.log.leave_out(row.where, "the PACS now has it under another patient")
         else:
-            chosen = choose(files, reading.options.max_images)
+            chosen = choose(files, len(files))
             images = (SourceImage(str(n), it.file, it.view) for n, it in enumerate(chosen, start=1))
             yield replace(tags.added_to(row, chosen), images=tuple(images))
 

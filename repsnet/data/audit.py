@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from repsnet.data.dataset import Dataset
 from repsnet.data.patients import patient_key
 from repsnet.data.rows import counted
-from repsnet.data.schema import SPLITS, Case, Example, Split
+from repsnet.data.schema import SPLITS, Case, Example, Split, Study
+from repsnet.data.sharing import image_keys
 from repsnet.data.summary import DatasetOrigin, DatasetSummary, Flagged, Overlap
 from repsnet.text.answers import normalise_answer, normalise_question
 from repsnet.text.identifiers import KINDS, kinds_in
@@ -37,18 +38,21 @@ class _SplitStats:
 
     examples: list[Example] = field(default_factory=list)
     images: set[str] = field(default_factory=set)
+    exact: set[str] = field(default_factory=set)  # the images, with copies told apart
     patients: set[str] = field(default_factory=set)
     pairs: set[tuple[frozenset[str], str]] = field(default_factory=set)
 
 
 def summarise(cases: Sequence[Case], origin: DatasetOrigin) -> DatasetSummary:
     stats = {split: _SplitStats() for split in SPLITS}
-    for case in cases:
-        images = frozenset(image.sha256 for image in case.study.images)
+    studies = [case.study for case in cases]
+    keys = image_keys(studies), image_keys(studies, exact=True)
+    for case, images, exact in zip(cases, *keys, strict=True):
         for example in case.examples:
             one = stats[example.split]
             one.examples.append(example)
             one.images |= images
+            one.exact |= exact
             one.pairs.add((images, normalise_question(example.question)))
             if case.study.patient_id:
                 one.patients.add(patient_key(case.study.patient_id))
@@ -72,7 +76,10 @@ def summarise(cases: Sequence[Case], origin: DatasetOrigin) -> DatasetSummary:
         **{name: getattr(origin, name) for name in DatasetOrigin.model_fields},
         studies=len(cases),
         patients=len({patient for one in stats.values() for patient in one.patients}),
-        images=len({image for one in stats.values() for image in one.images}),
+        images=len({image.sha256 for study in studies for image in study.all_images}),
+        copies=_count_copies(studies),
+        series=sum(len(study.series) for study in studies),
+        linked=sum(study.earlier is not None for study in studies),
         examples=len(examples),
         questions=len({question for one in stats.values() for _, question in one.pairs}),
         splits={split: len(one.examples) for split, one in stats.items()},
@@ -85,6 +92,11 @@ def summarise(cases: Sequence[Case], origin: DatasetOrigin) -> DatasetSummary:
     )
 
 
+def _count_copies(studies: Sequence[Study]) -> int:
+    pictures = {image.picture: image.identity for study in studies for image in study.images}
+    return len(pictures) - len(set(pictures.values()))
+
+
 def _overlaps(stats: dict[Split, _SplitStats]) -> list[Overlap]:
     overlaps = []
     for earlier, split in _PAIRS:
@@ -95,6 +107,7 @@ def _overlaps(stats: dict[Split, _SplitStats]) -> list[Overlap]:
             images=len(a.images & b.images),
             patients=len(a.patients & b.patients),
             image_questions=len(a.pairs & b.pairs),
+            copies=max(len(a.images & b.images) - len(a.exact & b.exact), 0),
         )
         if overlap.images or overlap.patients:
             overlaps.append(overlap)
@@ -112,6 +125,8 @@ def _leak_warnings(overlaps: Sequence[Overlap], stats: dict[Split, _SplitStats])
         )
         counts = " and ".join(f"{n:,} of its {total:,} {what}" for n, total, what in shared if n)
         text = f"Leak: {overlap.split} shares {counts} with {overlap.earlier}."
+        if overlap.copies:
+            text += f" Resized or re-saved copies are {overlap.copies:,} of those images."
         if not warnings:
             text += f" Scores there overstate how a model does on new patients. {_RESPLIT}"
         warnings.append(text)

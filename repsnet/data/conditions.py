@@ -5,12 +5,10 @@ import operator
 import re
 import unicodedata
 from dataclasses import dataclass
-from typing import Literal
 
+from repsnet.data.dates import DateOrder, is_date, read_date
 from repsnet.data.rows import BadRowError
 from repsnet.errors import RepsNetError
-
-DateOrder = Literal["day-first", "month-first"]
 
 VIEW = "view"  # not a column: a condition on it chooses among a study's images
 
@@ -25,13 +23,6 @@ _NUMBERS = {  # by their decimal mark; the other mark, a space or an apostrophe 
 }
 _AGE = re.compile(r"(\d{3})([DWMY])")  # as DICOM writes it
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1}
-_TIME = r"(?:[T ,]+\d{1,2}:?\d\d.*)?"
-_YEAR_FIRST = re.compile(rf"(\d{{4}})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)){_TIME}")
-_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}){_TIME}")
-_NAMED_MONTH = re.compile(
-    rf"(?:(\d\d?)[-. ]+([a-z]{{3,9}})|([a-z]{{3,9}})[-. ]+(\d\d?))[-., ]+(\d{{4}}){_TIME}", re.I
-)
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ class Condition:
             choices = [self.value, *map(str.strip, self.value.split(","))]
             return any(self._equals(cell, one, dates) for one in choices) != (self.sign == "!=")
         if bound := _iso_date(self.value):
-            return bool(_ORDERS[self.sign](self._date(cell, dates), bound))
+            return bool(_ORDERS[self.sign](read_date(cell, self.column, dates), bound))
         limit = _bound(self.value)
         assert limit is not None  # `parse` has checked
         first, *others = {bool(_ORDERS[self.sign](n, limit)) for n in self._numbers(cell)}
@@ -77,7 +68,7 @@ class Condition:
 
     def _equals(self, cell: str, wanted: str, dates: DateOrder | None) -> bool:
         if day := _iso_date(wanted):
-            return self._date(cell, dates) == day
+            return read_date(cell, self.column, dates) == day
         if "," in cell and (parses := _parses(cell)).keys() == {","} and "," not in wanted:
             return parses[","] == _bound(wanted)
         # One blank cell makes pandas write a column of whole numbers as 3.0.
@@ -87,34 +78,13 @@ class Condition:
         if age := _AGE.fullmatch(cell):
             return [int(age[1]) / _PER_YEAR[age[2]]]
         # Every date written 20240131 is above the number 2024, which is never what was meant.
-        if _YEAR_FIRST.fullmatch(cell) and re.fullmatch(r"(19|20)\d\d", self.value):
+        if is_date(cell) and re.fullmatch(r"(19|20)\d\d", self.value):
             raise BadRowError(f'"{self.column}" is a date; compare it with {self.value}-01-01')
         if not (parses := _parses(cell)):
             raise BadRowError(f'"{self.column}" is not a number such as 1234.5')
         # The bound's decimal mark says which the cells have.
         marked = [number for mark, number in parses.items() if mark in self.value]
         return marked or list(parses.values())
-
-    def _date(self, cell: str, dates: DateOrder | None) -> datetime.date:
-        try:
-            if match := _YEAR_FIRST.fullmatch(cell):
-                return datetime.date(*(int(part) for part in match.groups() if part))
-            if match := _NAMED_MONTH.fullmatch(cell):
-                month = _MONTHS.split().index((match[2] or match[3])[:3].lower()) + 1
-                return datetime.date(int(match[5]), month, int(match[1] or match[4]))
-            if match := _YEAR_LAST.fullmatch(cell):
-                day, month = int(match[1]), int(match[3])
-                if dates is None and day != month and max(day, month) <= 12:
-                    raise BadRowError(
-                        f'"{self.column}" could have its day or its month first; pass --dates '
-                        "day-first or --dates month-first"
-                    )
-                if dates == "month-first" or (dates is None and month > 12):
-                    day, month = month, day
-                return datetime.date(int(match[4]), month, day)
-        except (ValueError, OverflowError):
-            pass  # no such day
-        raise BadRowError(f'"{self.column}" is not a date such as 2024-01-31')
 
 
 def _parses(text: str) -> dict[str, float]:

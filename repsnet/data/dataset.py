@@ -165,7 +165,14 @@ class Dataset:
     def study_images(self, study: Study) -> StudyImages:
         """A study as its files would give it. Its series are read when they are asked for."""
         series = [
-            Series(one.axis, one.positions, one.length, partial(self._frames, one.slices))
+            Series(
+                one.axis,
+                one.positions,
+                one.length,
+                partial(self._frames, one.slices),
+                one.slices[0].hounsfield,
+                one.slices[0].spacing,
+            )
             for one in study.series
         ]
         stills = list(self._frames(study.images, range(len(study.images))))

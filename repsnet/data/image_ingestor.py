@@ -1,57 +1,65 @@
 """Decoding of a source's image files into shards, in jobs that may run on other machines."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from pathlib import PurePosixPath
+from typing import Protocol, TypeVar
 
+import numpy as np
+
+from repsnet.data.copies import Copies, find_copies, thumbnail
 from repsnet.data.images import (
     EncodedImage,
     ImageLocator,
     ImageReader,
     ImageShard,
     folder_of,
+    frame_hash,
     pixel_hash,
     read_encoded,
+    read_thumbnails,
     shard_name,
     stored_form,
     write_index,
     write_shard,
+    write_thumbnails,
 )
 from repsnet.data.rows import BadRowError, SourceImage
+from repsnet.data.schema import Study, StudyImage
+from repsnet.data.sharing import compared_images
 from repsnet.errors import RepsNetError, StorageUnavailableError
-from repsnet.imaging.decode import decode_frames, read_file
-from repsnet.imaging.dicom.magic import is_dicom
+from repsnet.imaging.decode import decode_image
+from repsnet.imaging.formats import START_BYTES, SUFFIXES, NoImageError, kind_of
+from repsnet.imaging.image_file import ImageFile, file_frames, inspect_file
 from repsnet.imaging.modality import modality_of
+from repsnet.imaging.sources import Source, source_of
 from repsnet.imaging.study import Frame
 from repsnet.progress import Progress
 from repsnet.storage import files
 from repsnet.storage.artefact import Artefact, Staging
 
-if TYPE_CHECKING:
-    from repsnet.imaging.dicom.series import Instance
-
 # Shards do not depend on the number of workers, so neither does the dataset.
 _SHARD_FILES = 128
+_VIDEO_FILES = 64  # what a video counts as, since it may have thousands of frames
 # Files that are embedded in a table travel with their job, and wait in memory until it runs.
 _SHARD_BYTES = 8 * 2**20
 _WAITING_BYTES = 128 * 2**20
+_THUMBNAILS_A_JOB = 512
+_BLANK_LEVELS = 8  # of 255, that a blank image spans at most
+_NO_SCAN = "DICOM, but no scan"
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedFile:
-    """The result of decoding a file: its frames' hashes, or a page, or else a fault."""
+    """The result of decoding a file: its frames, or what it is if no image, or else a fault."""
 
-    hashes: tuple[str, ...] = ()
-    modality: str | None = None
-    header: "Instance | None" = None  # of a DICOM file
+    file: ImageFile = ImageFile("")  # noqa: RUF009  # frozen
+    frames: tuple[StudyImage, ...] = ()
+    page: str | None = None
     fault: str | None = None
-
-    @property
-    def page(self) -> str | None:
-        return self.header.page if self.header else None
 
 
 @dataclass(frozen=True)
@@ -73,40 +81,61 @@ def in_process(jobs: Sequence[Job[R]]) -> Iterator[R]:
     return (job() for job in jobs)
 
 
-def _pack(folder: str, number: int, images: Sequence[SourceImage], limit: int) -> PackedShard:
+def _pack(folder: str, number: int, images: Sequence[SourceImage]) -> PackedShard:
     decoded: list[DecodedFile] = []
+    seen: set[str] = set()
 
-    def encoded() -> Iterator[EncodedImage]:
-        seen = set()
+    def encoded(image: SourceImage) -> Iterator[EncodedImage]:
+        source, original = _opened(image)
+        file, frames = inspect_file(source), []
+        for frame in file_frames(source, file):
+            frames.append(described := _described(frame))
+            if described.sha256 not in seen:
+                seen.add(described.sha256)
+                yield stored_form(frame, described.sha256, original)
+        decoded.append(DecodedFile(file, tuple(frames), file.page))
+
+    def all_encoded() -> Iterator[EncodedImage]:
         for image in images:
             try:
-                data = read_file(image.content) if isinstance(image.content, str) else image.content
-                header = _header(data)
-                if header and header.page:
-                    decoded.append(DecodedFile(header=header))
-                    continue
-                frames = decode_frames(data, f'image "{image.name}"', limit)
+                yield from encoded(image)
             except StorageUnavailableError:
                 raise  # not this file's fault, so --skip-bad must not drop it
             except RepsNetError as error:
-                decoded.append(DecodedFile(fault=str(error)))
-                continue
-            hashes = tuple(map(pixel_hash, frames))
-            decoded.append(DecodedFile(hashes, modality_of(frames[0]), header))
-            for pixels, sha256 in zip(frames, hashes, strict=True):
-                if sha256 not in seen:
-                    seen.add(sha256)
-                    yield stored_form(Frame(pixels), sha256, b"" if frames[1:] else data)
+                is_beside = image.member and isinstance(error, NoImageError)  # as in any export
+                decoded.append(
+                    DecodedFile(page=_NO_SCAN) if is_beside else DecodedFile(fault=str(error))
+                )
 
-    return PackedShard(write_shard(folder, number, encoded()), decoded)
+    return PackedShard(write_shard(folder, number, all_encoded()), decoded)
 
 
-def _header(data: bytes) -> "Instance | None":
-    if not is_dicom(data):
-        return None
-    from repsnet.data.headers import header_if_readable  # pydicom is slow to import
+def _opened(image: SourceImage) -> tuple[Source, bytes]:
+    """The file, and its bytes if it is a picture: one read serves all. A video stays a stream."""
+    name, content = f'image "{image.name}"', image.content
+    given = image.member or (content if isinstance(content, str) else (content, name))
+    with (source := source_of(given, name)).open() as stream:
+        if kind_of(stream.read(START_BYTES)) != "picture":
+            return source, b""
+    data = source.read()
+    return source_of((data, name)), data
 
-    return header_if_readable(data)
+
+def _described(frame: Frame) -> StudyImage:
+    picture, is_ct = pixel_hash(frame.image), frame.hounsfield is not None
+    modality, levels = modality_of(frame.image), np.asarray(frame.image)
+    return StudyImage(
+        frame_hash(frame, picture),
+        modalities=(modality,) if modality else (),
+        spacing=frame.spacing,
+        hounsfield=is_ct,
+        shown=picture if is_ct else None,
+        blank=bool(np.ptp(levels) <= _BLANK_LEVELS),
+    )
+
+
+def _thumbnails(stored: Sequence[tuple[str, ImageLocator]]) -> list[bytes]:
+    return [thumbnail(decode_image(read_encoded(*place).data, place[0])) for place in stored]
 
 
 def _repack(source: str, folder: str, number: int, locators: Sequence[ImageLocator]) -> PackedShard:
@@ -118,15 +147,15 @@ def _repack(source: str, folder: str, number: int, locators: Sequence[ImageLocat
 class ImageIngestor:
     """Schedules the decoding of each file once. This process holds hashes, and never pixels."""
 
-    def __init__(self, staging: Staging, run: Runner, limit: int, old: Artefact | None) -> None:
-        self._staging, self._run, self._limit, self._old = staging, run, limit, old
+    def __init__(self, staging: Staging, run: Runner, old: Artefact | None) -> None:
+        self._staging, self._run, self._old = staging, run, old
+        self._thumbnails = read_thumbnails(old) if old else {}
         self._old_locators = ImageReader(old).locators() if old else []
         self._numbers = count(1 + max((locator.part for locator in self._old_locators), default=-1))
-        self._files: dict[
-            str | bytes, DecodedFile
-        ] = {}  # by URI, or by an embedded file's checksum
+        # By URI, or by an embedded file's checksum.
+        self._files: dict[str | bytes, DecodedFile] = {}
         self._waiting: list[dict[str | bytes, SourceImage]] = []
-        self._shard_bytes = self._waiting_bytes = 0
+        self._shard_files = self._shard_bytes = self._waiting_bytes = 0
         self._shards: list[ImageShard] = []
 
     def request(self, image: SourceImage) -> SourceImage:
@@ -136,11 +165,13 @@ class ImageIngestor:
             key, size = hashlib.sha256(key).digest(), len(key)
         if key not in self._files:
             self._files[key] = DecodedFile()
-            full = not self._waiting or len(self._waiting[-1]) >= _SHARD_FILES
+            full = not self._waiting or self._shard_files >= _SHARD_FILES
             if full or self._shard_bytes >= _SHARD_BYTES:
                 self._waiting.append({})
-                self._shard_bytes = 0
+                self._shard_files = self._shard_bytes = 0
             self._waiting[-1][key] = image
+            is_video = SUFFIXES.get(PurePosixPath(image.name).suffix.lower()) == "video"
+            self._shard_files += _VIDEO_FILES if is_video else 1
             self._shard_bytes += size
             self._waiting_bytes += size
             if self._waiting_bytes >= _WAITING_BYTES:
@@ -150,7 +181,7 @@ class ImageIngestor:
     def read(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         jobs = [
-            partial(_pack, self._staging.uri, next(self._numbers), [*images.values()], self._limit)
+            partial(_pack, self._staging.uri, next(self._numbers), [*images.values()])
             for images in waiting
         ]
         progress = Progress("reading images", sum(map(len, waiting)))
@@ -165,9 +196,29 @@ class ImageIngestor:
             raise BadRowError("unreadable image", file.fault)
         return file
 
-    def finish(self, wanted: Set[str]) -> None:
-        """Keep one copy of each wanted image. A shard that holds any other is written again."""
-        missing = set(wanted) - {locator.sha256 for locator in self._old_locators}
+    def copies(self, studies: Sequence[Study]) -> Copies:
+        """The resized or re-saved copies among the images of these studies, old or just read."""
+        images = {image.picture: image.sha256 for image in compared_images(studies)}
+        stored = {it.sha256: (self._staging.uri, it) for one in self._shards for it in one.locators}
+        if self._old:
+            folder = folder_of(self._old)
+            stored |= {locator.sha256: (folder, locator) for locator in self._old_locators}
+        missing = [picture for picture in images if picture not in self._thumbnails]
+        places = [stored[images[picture]] for picture in missing]
+        jobs = [
+            partial(_thumbnails, places[start : start + _THUMBNAILS_A_JOB])
+            for start in range(0, len(places), _THUMBNAILS_A_JOB)
+        ]
+        progress, pictures = Progress("comparing images", len(missing)), iter(missing)
+        for made in self._run(jobs):
+            self._thumbnails.update((next(pictures), data) for data in made)
+            progress.advance(len(made))
+        return find_copies({picture: self._thumbnails[picture] for picture in images})
+
+    def finish(self, studies: Sequence[Study]) -> None:
+        """Keep each of their images once. A shard that holds any other is written again."""
+        wanted = {image.sha256 for study in studies for image in study.all_images}
+        missing = wanted - {locator.sha256 for locator in self._old_locators}
         kept, rewritten, jobs = [], [], []
         stale = {locator.part for locator in self._old_locators if locator.sha256 not in wanted}
         for number in sorted(stale):
@@ -194,6 +245,8 @@ class ImageIngestor:
         new = (locator for shard in kept for locator in shard.locators)
         old = (locator for locator in self._old_locators if locator.part not in stale)
         write_index(self._staging.folder, [*old, *new])
+        compared = {image.picture for image in compared_images(studies)} & self._thumbnails.keys()
+        write_thumbnails(self._staging.folder, {name: self._thumbnails[name] for name in compared})
 
     def _repacking(self, source: str, locators: Sequence[ImageLocator]) -> Job[PackedShard]:
         return partial(_repack, source, self._staging.uri, next(self._numbers), locators)

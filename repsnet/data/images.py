@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from repsnet.storage import disk, files
 from repsnet.storage.artefact import Artefact
 from repsnet.storage.manifest import FileDigest, file_digest
 
-_INDEX = "image_index.parquet"
+_INDEX, _THUMBNAILS = "image_index.parquet", "thumbnails.parquet"
 _SHARD_SCHEMA = pa.schema([("sha256", pa.string()), ("data", pa.binary())])
 
 # Inside a JPEG's scan, FF is followed by 00 or a restart number; anything else opens a segment.
@@ -175,6 +175,20 @@ def read_encoded(folder: str, locator: ImageLocator) -> EncodedImage:
 def write_index(folder: Path, locators: Iterable[ImageLocator]) -> None:
     columns = [list(column) for column in zip(*sorted(locators), strict=True)]
     pq.write_table(pa.table(columns, names=ImageLocator._fields), folder / _INDEX)
+
+
+def write_thumbnails(folder: Path, thumbnails: Mapping[str, bytes]) -> None:
+    """So that `--append` finds copies of old images without decoding those again."""
+    names = sorted(thumbnails)
+    table = pa.table([names, [thumbnails[name] for name in names]], schema=_SHARD_SCHEMA)
+    pq.write_table(table, folder / _THUMBNAILS, use_dictionary=False, write_statistics=False)
+
+
+def read_thumbnails(dataset: Artefact) -> dict[str, bytes]:
+    if not dataset.names(_THUMBNAILS):
+        return {}
+    table = pq.ParquetFile(pa.BufferReader(dataset.read(_THUMBNAILS))).read(use_threads=False)
+    return dict(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
 class ImageReader:

@@ -1,7 +1,7 @@
 """Turns sources into a dataset, or adds them to one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 from repsnet.data import ingest_report
@@ -9,6 +9,7 @@ from repsnet.data.audit import inspect_dataset, summarise
 from repsnet.data.cohort import OUTSIDE
 from repsnet.data.dataset import KIND, VERSION, Dataset, write_tables
 from repsnet.data.download import Download, downloading
+from repsnet.data.earlier import linked
 from repsnet.data.ids import check_apart
 from repsnet.data.image_ingestor import ImageIngestor, Runner, in_process
 from repsnet.data.joining import DatasetBuilder
@@ -16,6 +17,7 @@ from repsnet.data.options import IngestOptions
 from repsnet.data.patient_tags import TaggedPatients
 from repsnet.data.readers.folder import split_named
 from repsnet.data.readers.source import Source
+from repsnet.data.schema import Case
 from repsnet.data.source_loader import DICOMWEB, Service, SourceLoader
 from repsnet.data.summary import DatasetOrigin, DatasetSummary
 from repsnet.errors import RepsNetError, StorageUnavailableError
@@ -23,7 +25,7 @@ from repsnet.progress import say
 from repsnet.storage.artefact import Staging, stage_artefact
 from repsnet.storage.files import Uri, absolute
 
-__all__ = ["IngestOptions", "Sources", "ingest", "sources_of"]
+__all__ = ["IngestOptions", "Sources", "ingest", "sources_of", "write_part"]
 
 Sources = Uri | Service | Sequence[Uri | Service]
 
@@ -128,28 +130,45 @@ def _build(
 ) -> bool:
     """Write the dataset's files, unless nothing is new."""
     builder = DatasetBuilder(old.cases(), old.replaced()) if old else DatasetBuilder()
-    before = dict(builder.cases)
     origin: DatasetOrigin = old.summary if old else DatasetOrigin(split_rule=options.rule)
     if not origin.read_rule and not options.own_flags:
         origin = origin.model_copy(update={"read_rule": options.read_rule})
-    limit = max(loader.max_images for loader in loaders)
-    ingestor = ImageIngestor(staging, run, limit, old.artefact if old else None)
+    ingestor = ImageIngestor(staging, run, old.artefact if old else None)
     _read_all(loaders, ingestor, builder, download)
     ingest_report.check_keys(loaders, origin)
     ingestor.read()
+    known = [case.study for case in builder.cases.values()]
+    copies = ingestor.copies(known + [it for loader in loaders for it in loader.decode(ingestor)])
+    builder.mark_copies(copies.originals)
+    before = dict(builder.cases)
     patients = TaggedPatients(options, origin.tag_key)
     for loader in loaders:
-        loader.add_to(ingestor, builder, patients)
+        loader.add_to(builder, patients, copies)
         builder.drop_amended(loader.log)
     builder.close()
     ingest_report.close(loaders, options)
     if builder.cases == before:
         return False
-    studies = list(builder.cases.values())
-    ingestor.finish({image.sha256 for case in studies for image in case.study.images})
-    summary = summarise(studies, ingest_report.extended(origin, loaders, patients.key))
-    write_tables(staging.folder, studies, summary, builder.replaced)
+    origin = ingest_report.extended(origin, loaders, patients.key)
+    _write(staging, ingestor, list(builder.cases.values()), origin, builder.replaced)
     return True
+
+
+def write_part(staging: Staging, dataset: Dataset, cases: Sequence[Case]) -> None:
+    """Write a dataset of only these cases of another, without the rest's images and text."""
+    _write(staging, ImageIngestor(staging, in_process, dataset.artefact), cases, dataset.summary)
+
+
+def _write(
+    staging: Staging,
+    ingestor: ImageIngestor,
+    cases: Sequence[Case],
+    origin: DatasetOrigin,
+    replaced: Set[str] = frozenset(),
+) -> None:
+    cases = linked(cases)
+    ingestor.finish([case.study for case in cases])
+    write_tables(staging.folder, cases, summarise(cases, origin), replaced)
 
 
 def _read_all(

@@ -9,8 +9,10 @@ from repsnet.data.options import IngestOptions
 from repsnet.data.patients import same_patient
 from repsnet.data.rows import AMENDED, BadRowError, IngestLog, QAPair, SourceRow, counted
 from repsnet.data.schema import Case, Example, Study
-from repsnet.data.studies import DecodedRow, PendingStudy
+from repsnet.data.sharing import pictures_of, with_originals
+from repsnet.data.studies import DecodedRow, PendingStudy, latest, with_images
 from repsnet.errors import RepsNetError
+from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.sampling import uniform_sample
 from repsnet.text.answers import normalise_question
 from repsnet.text.sections import is_placeholder
@@ -44,10 +46,13 @@ class DatasetBuilder:
         self.cases = {case.study.id: case for case in cases}
         # Digests of answers that were corrected, so that an old export cannot bring them back.
         self.replaced = set(replaced)
-        self._stated: set[_QuestionKey] = (
-            set()
-        )  # by this command's sources, whose order is their age
+        # By this command's sources, whose order is their age.
+        self._stated: set[_QuestionKey] = set()
         self._maybe_stale: list[tuple[IngestLog, str, set[_QuestionKey]]] = []
+
+    def mark_copies(self, originals: Mapping[str, str]) -> None:
+        studies = with_originals([case.study for case in self.cases.values()], originals)
+        self.cases = {it.id: Case(it, self.cases[it.id].examples) for it in studies}
 
     def has_text_of(self, row: SourceRow) -> bool:
         """Whether the dataset has this row, as far as its id and its text show."""
@@ -134,19 +139,20 @@ class DatasetBuilder:
             by_id[row.study.id].append(row)
         by_images: dict[frozenset[str], list[Study]] = defaultdict(list)
         for case in self.cases.values() if options.append else ():
-            by_images[_hashes([case.study])].append(case.study)
+            by_images[pictures_of([case.study])].append(case.study)
         studies: dict[str, list[DecodedRow]] = defaultdict(list)
         # File names may be used again for other studies, but not with an old image among them,
         # nor all with their old text.
         again = [row for row in decoded if row.study.id in self.cases]
         is_same_table = any(
-            _hashes([row.study]) & _hashes([self.cases[row.study.id].study]) for row in again
+            pictures_of([row.study]) & pictures_of([self.cases[row.study.id].study])
+            for row in again
         ) or all(self._has_text(e.study.id, e.study.patient_id, e.answers) for e in again)
         renamed = 0
         for name, rows in by_id.items():
-            hashes, first = _hashes(row.study for row in rows), rows[0]
+            hashes, first = pictures_of(row.study for row in rows), rows[0]
             old = self.cases[name].study if name in self.cases else None
-            if not old or hashes.isdisjoint(_hashes([old])):
+            if not old or hashes.isdisjoint(pictures_of([old])):
                 same_images = by_images.get(hashes, []) if first.named_by_files else []
                 same_images = [
                     s for s in same_images if same_patient(s.patient_id, first.study.patient_id)
@@ -192,7 +198,7 @@ class DatasetBuilder:
             elif new or study != case.study:
                 known.update((a.question, a.answer) for a in new)
                 answers = (replace(a, id=None) if replaces else a for a in new)
-                own = replace(row.study, images=study.images)
+                own = replace(with_images(row.study, [study]), time=study.time)
                 yield replace(row, study=own, answers=(*answers,), base=study, replaces=replaces)
             else:
                 log.leave_out(row.where, ALREADY_THERE)
@@ -204,25 +210,25 @@ def _revised(old: Study, rows: Sequence[DecodedRow], options: IngestOptions) -> 
     if not options.append:
         return old
     studies = [row.study for row in rows]
-    ours, theirs, images = _hashes([old]), _hashes(studies), old.images
-    is_sample = ours < theirs and len(ours) >= options.max_images
-    if options.replace and ours != theirs and not is_sample:
-        distinct = {image.sha256: image for study in studies for image in study.images}
-        images = tuple(uniform_sample([*distinct.values()], options.max_images))
+    ours, theirs = pictures_of([old]), pictures_of(studies)
+    # It was sampled, by --max-images or because a dataset of format 2 kept no more of a series.
+    kept = old.all_images if options.max_images else old.images
+    is_sample = ours < theirs and len(kept) >= (options.max_images or MOST_IMAGES)
+    brings_series = any(study.series for study in studies) and not options.max_images
+    if options.replace and (brings_series or (ours != theirs and not is_sample)):
+        old = with_images(old, studies)
+        stills = uniform_sample(old.images, options.max_images or MOST_IMAGES)
+        old = replace(old, images=tuple(stills))
     elif not (theirs <= ours or is_sample):
         return None
     metadata: Mapping[str, str] = {k: v for study in studies for k, v in study.metadata.items()}
-    return Study(
-        old.id,
-        images,
-        next(filter(None, (study.patient_id for study in (old, *studies))), None),
-        next(filter(None, (study.context for study in (*studies, old))), None),
-        {**old.metadata, **metadata},
+    return replace(
+        old,
+        patient_id=next(filter(None, (study.patient_id for study in (old, *studies))), None),
+        context=next(filter(None, (study.context for study in (*studies, old))), None),
+        metadata={**old.metadata, **metadata},
+        time=latest(studies) or old.time,
     )
-
-
-def _hashes(studies: Iterable[Study]) -> frozenset[str]:
-    return frozenset(image.sha256 for study in studies for image in study.images)
 
 
 def _question(pair: QAPair | Example) -> str:

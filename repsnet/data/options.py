@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from repsnet.data.conditions import VIEW, Condition, DateOrder
+from repsnet.data.conditions import VIEW, Condition
+from repsnet.data.dates import DateOrder
 from repsnet.errors import RepsNetError
-from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.text.sections import SECTIONS, section_name
 
 
@@ -43,7 +43,7 @@ class ReadRule(BaseModel):
     sections: tuple[str, ...] = ()  # report sections that each become an open question
     headings: bool = False  # the sections are under headings in one cell, not in columns
     heading_names: dict[str, str] = {}  # a heading of the user's -> the section that it opens
-    max_images: int = Field(default=MOST_IMAGES, ge=1, le=256)  # of a study
+    max_images: int | None = Field(default=None, ge=1, le=256)  # of a study, slices included
     tags: tuple[str, ...] = ()  # DICOM tags kept as the study's metadata
 
     @field_validator("heading_names")

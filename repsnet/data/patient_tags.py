@@ -10,6 +10,7 @@ from repsnet.data.options import IngestOptions
 from repsnet.data.patients import is_anonymous, patient_key
 from repsnet.data.rows import IngestLog, counted
 from repsnet.data.schema import Case
+from repsnet.data.sharing import pictures_of
 from repsnet.data.studies import DecodedRow
 from repsnet.errors import RepsNetError
 
@@ -28,7 +29,7 @@ class TaggedPatients:
         tags = _informative_tags(decoded, log, first=not held)
         if not (tags or self.key):
             return
-        patients = _stated_patients(decoded, earlier)
+        patients = stated_patients(decoded, earlier)
         stated: dict[str, dict[str, str]] = defaultdict(dict)  # by tag, then by key
         for study, tag in tags.items():
             if study in patients:
@@ -99,14 +100,14 @@ def _informative_tags(
     }
 
 
-def _stated_patients(decoded: Sequence[DecodedRow], earlier: Mapping[str, Case]) -> dict[str, str]:
+def stated_patients(decoded: Sequence[DecodedRow], earlier: Mapping[str, Case]) -> dict[str, str]:
     """By study: the patient that a row gives, or else that the dataset has for it."""
     patients: dict[str, str] = {}
     for study in (row.study for row in decoded):
         if study.patient_id:
             patients[study.id] = study.patient_id
-        elif (old := earlier.get(study.id)) and old.study.patient_id:
-            images = {image.sha256 for image in old.study.images}
-            if any(image.sha256 in images for image in study.images):
-                patients.setdefault(study.id, old.study.patient_id)
+            continue
+        old = earlier[study.id].study if study.id in earlier else None
+        if old and old.patient_id and not pictures_of([old]).isdisjoint(pictures_of([study])):
+            patients.setdefault(study.id, old.patient_id)
     return patients

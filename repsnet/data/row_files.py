@@ -1,62 +1,94 @@
-"""Turns the files that rows name into their studies' images: one patient's, and no pages."""
+"""Turns the files that rows name into their studies' stills and series: one patient's, no pages."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from repsnet.data.image_ingestor import ImageIngestor
+from repsnet.data.image_ingestor import DecodedFile, ImageIngestor
 from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
-from repsnet.data.schema import StudyImage
+from repsnet.data.schema import Study, StudyImage, StudySeries
 from repsnet.data.studies import note_sampling
-from repsnet.imaging.sampling import spread, uniform_sample
+from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.imaging.formats import START_BYTES, kind_of
+from repsnet.imaging.layout import FrameRef, Layout, arrange
+from repsnet.imaging.limits import MOST_IMAGES
+from repsnet.imaging.sources import Source, image_files, in_folder, in_zip, source_of
+from repsnet.imaging.study import Place
 
 if TYPE_CHECKING:
     from repsnet.imaging.dicom.series import Instance
+
+_Files = tuple[SourceImage, ...]
 
 
 class RowFiles:
     """The image files of one source's rows. Those of a study's rows must be one patient's."""
 
-    def __init__(self, limit: int, log: IngestLog) -> None:
+    def __init__(self, limit: int | None, log: IngestLog) -> None:
         self._limit, self._log = limit, log
         self._pages: dict[str, set[str | int]] = defaultdict(set)  # files, by kind of page
         self._headers: dict[str, list[Instance]] = {}  # by study: a file for each set of tags
+        self._members: dict[str | bytes, list[SourceImage]] = {}  # of folders and zips
+        # By study: its files, each with the first row that names it.
+        self._named: dict[str, dict[str | bytes, tuple[SourceImage, str]]] = defaultdict(dict)
+        self._whole: dict[str, Study] = {}
 
     def requested(self, row: SourceRow, ingestor: ImageIngestor) -> SourceRow:
         """The row with stand-ins for the files that are to be decoded."""
-        if row.images[self._limit :]:
-            row = self._screened(row)
-        if row.images[self._limit :]:
-            note_sampling(self._log, self._limit)
-        return replace(
-            row, images=tuple(map(ingestor.request, uniform_sample(row.images, self._limit)))
-        )
+        images, faults = list[SourceImage](), list(row.faults)
+        for image in row.images:
+            try:
+                images += map(ingestor.request, self._unpacked(image))
+            except StorageUnavailableError:
+                raise
+            except RepsNetError as error:
+                faults.append(BadRowError("unreadable image", str(error)))
+        return replace(row, images=tuple(images), faults=tuple(faults))
 
-    def images(
-        self, row: SourceRow, ingestor: ImageIngestor
-    ) -> tuple[tuple[StudyImage, ...], list[BadRowError]]:
-        """A row's decoded images and faults. With neither, its files were all pages."""
-        frames, headers, faults = [], [], []
+    def faults(self, row: SourceRow, ingestor: ImageIngestor) -> list[BadRowError]:
+        headers, faults = [], []
         for file in row.images:
             try:
-                decoded = ingestor.frames(file)
+                headers.append(ingestor.frames(file).file.header)
             except BadRowError as error:
                 faults.append(error)
-                continue
-            headers += [decoded.header] if decoded.header else []
-            if decoded.page:
-                self._count(file, decoded.page)
-                continue
-            modalities = (decoded.modality,) if decoded.modality else file.modalities
-            frames.append([StudyImage(sha256, file.view, modalities) for sha256 in decoded.hashes])
-        if sum(map(len, frames)) > self._limit:
-            note_sampling(self._log, self._limit)
-        return tuple(spread(frames, self._limit)), faults + self._patient_faults(row, headers)
+        # A folder may have a thousand files that are wrong in one way.
+        return faults[:MOST_IMAGES] + self._patient_faults(row, [*filter(None, headers)])
+
+    def add(self, row: SourceRow, ingestor: ImageIngestor) -> bool:
+        """Count a sound row's files to its study. False if they are all pages."""
+        for file in row.images:
+            if page := ingestor.frames(file).page:
+                key = file.content
+                self._pages[page].add(key if isinstance(key, str) else hash(key))
+            elif row.study_id:
+                self._named[row.study_id].setdefault(file.content, (file, row.where))
+        return any(ingestor.frames(file).frames for file in row.images)
+
+    def shown(self, row: SourceRow, ingestor: ImageIngestor) -> Study:
+        """A row's images and their time, as a study that is named after its pixels.
+
+        The slices of a series may have a row each. Then every row gets all of the study's images.
+        """
+        if not row.study_id:
+            return self._arranged(row.images, ingestor)
+        files = tuple(file for file, _ in self._named[row.study_id].values())
+        if row.study_id not in self._whole:
+            self._whole[row.study_id] = self._arranged(files, ingestor)
+        whole = self._whole[row.study_id]
+        return (
+            whole if whole.series or files == row.images else self._arranged(row.images, ingestor)
+        )
+
+    def adds_slices(self, row: SourceRow, shown: Study) -> bool:
+        named = self._named[row.study_id] if row.study_id and shown.series else {}
+        return any(named[it.content][1] == row.where for it in row.images if it.content in named)
 
     def patient_tag(self, row: SourceRow, ingestor: ImageIngestor) -> str | None:
         """The PatientID of a row without faults, whose files therefore agree."""
-        headers = (ingestor.frames(file).header for file in row.images)
+        headers = (ingestor.frames(file).file.header for file in row.images)
         return min(
             (header.patient for header in headers if header and header.patient), default=None
         )
@@ -65,27 +97,55 @@ class RowFiles:
         for kind, files in self._pages.items():
             self._log.note(f"{counted(len(files), 'file')} passed over: {kind}.")
 
-    def _screened(self, row: SourceRow) -> SourceRow:
-        """The row without pages, checked for other patients' files before sampling hides them."""
-        from repsnet.data.headers import header_if_readable  # pydicom is slow to import
+    def _unpacked(self, image: SourceImage) -> Iterator[SourceImage]:
+        content = image.content
+        is_zip = isinstance(content, bytes) and kind_of(content[:START_BYTES]) == "zip"
+        if not (image.holds_files or is_zip):
+            yield image
+            return
+        if isinstance(content, str):
+            if content not in self._members:
+                self._members[content] = self._listed(image, content)
+            members = self._members[content]
+        else:
+            sources = image_files(in_zip(source_of((content, image.name))), image.name)
+            members = [SourceImage(source.name, source.read()) for source in sources]
+        for member in members:
+            yield replace(member, view=image.view, modalities=image.modalities)
 
-        headers = [header_if_readable(file.content) for file in row.images]
-        kept = []
-        for file, header in zip(row.images, headers, strict=True):
-            if header and header.page:
-                self._count(file, header.page)
-            else:
-                kept.append(file)
-        faults = self._patient_faults(row, [header for header in headers if header])
-        return replace(row, images=tuple(kept), faults=(*row.faults, *faults))
+    def _listed(self, image: SourceImage, uri: str) -> list[SourceImage]:
+        """The image files of a folder or a zip, under the names that the table would give them."""
+        is_zip = uri.lower().endswith(".zip")
+        inside: list[Source] = in_folder(uri) or (in_zip(source_of(uri)) if is_zip else [])
+        sources = image_files(inside, f'image "{image.name}"')
+        if others := len(inside) - len(sources):
+            self._pages["not among the images of its folder or zip"].update(
+                f"{uri}/{number}" for number in range(others)
+            )
+        return [
+            SourceImage(image.name + one.name.removeprefix(uri), f"{uri}\0{number}", member=one)
+            for number, one in enumerate(sources)
+        ]
 
-    def _count(self, file: SourceImage, kind: str) -> None:
-        self._pages[kind].add(file.content if isinstance(file.content, str) else hash(file.content))
+    def _arranged(self, images: _Files, ingestor: ImageIngestor) -> Study:
+        images = tuple(image for image in images if ingestor.frames(image).frames)
+        decoded = [ingestor.frames(image) for image in images]
+        try:
+            layout = arrange([one.file for one in decoded], self._limit or MOST_IMAGES)
+        except RepsNetError as error:
+            raise BadRowError("too many slices", str(error)) from None
+        for warning in layout.warnings:
+            self._log.note(f"In at least one study, {warning}")
+        study = _study(layout, images, decoded)
+        if self._limit and sum(len(one.frames) for one in decoded) > self._limit:
+            note_sampling(self._log, self._limit)
+            study = _sampled(study)
+        return study
 
     def _patient_faults(self, row: SourceRow, headers: Sequence["Instance"]) -> list[BadRowError]:
         if not headers:
             return []
-        from repsnet.data.headers import check_one_patient
+        from repsnet.data.headers import check_one_patient  # pydicom is slow to import
 
         files = [*self._headers.get(row.study_id or "", ()), *headers]
         try:
@@ -95,3 +155,53 @@ class RowFiles:
         if row.study_id:
             self._headers[row.study_id] = [*{(*it.identity.items(),): it for it in files}.values()]
         return []
+
+
+def _study(layout: Layout, images: _Files, decoded: Sequence[DecodedFile]) -> Study:
+    def image(ref: FrameRef) -> StudyImage:
+        frame, named = decoded[ref.file].frames[ref.frame], images[ref.file]
+        header = decoded[ref.file].file.header if named.member else None
+        view = named.view or (header.view if header else None)
+        return replace(frame, view=view, modalities=frame.modalities or named.modalities)
+
+    stills = tuple(map(image, layout.stills))
+    series = tuple(
+        StudySeries(one.axis, tuple(map(image, one.frames)), tuple(one.positions), one.length)
+        for one in layout.series
+    )
+    digests = [one.picture for one in stills] + [
+        hashlib.sha256("".join(it.picture for it in one.slices).encode()).hexdigest()
+        for one in series
+    ]
+    times = (one.file.header.time for one in decoded if one.file.header)
+    return Study(
+        "+".join(digest[:16] for digest in digests),
+        stills,
+        series=series,
+        time=max(filter(None, times), default=None),  # a row may name the earlier study's too
+        even=tuple(layout.even) if series else None,
+    )
+
+
+def _sampled(study: Study) -> Study:
+    """The study with only its even choice of images."""
+    if not study.even:
+        return study
+    kept: dict[int | None, list[int]] = defaultdict(list)
+    for place in sorted(study.even, key=lambda place: place.at):
+        kept[place.series].append(place.at)
+    numbers = sorted(number for number in kept if number is not None)
+    series = tuple(
+        replace(
+            one := study.series[number],
+            slices=tuple(one.slices[at] for at in kept[number]),
+            positions=tuple(one.positions[at] for at in kept[number]),
+        )
+        for number in numbers
+    )
+    even = tuple(
+        Place(None if number is None else numbers.index(number), kept[number].index(at))
+        for number, at in study.even
+    )
+    stills = tuple(study.images[at] for at in kept[None])
+    return replace(study, images=stills, series=series, even=even if series else None)

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from repsnet.data.schema import Kind, Split
+from repsnet.imaging.sources import Source
 
 _SHOWN_PER_CAUSE = 5
 AMENDED = "the report has an addendum, which may take back what it says"
@@ -18,6 +20,13 @@ class SourceImage:
     content: str | bytes  # a URI, or the embedded file
     view: str | None = None
     modalities: tuple[str, ...] = ()  # by the table; a DICOM file's own tag overrules them
+    holds_files: bool = False  # it is a folder or a zip
+    member: Source | None = None  # the way to a file in one, whose `content` is only a key
+
+
+class TimeCell(NamedTuple):
+    column: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +55,7 @@ class SourceRow:
     faults: tuple["BadRowError", ...] = ()  # reported with those of its images, if it is wanted
     named_by_files: bool = False  # then another source may mean another study by the same id
     patient_tag: str | None = None  # as its files' PatientID would be used; never stored
+    time: TimeCell | None = None
 
 
 class BadRowError(Exception):

@@ -3,11 +3,13 @@
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from repsnet.data import limits
 from repsnet.data.cohort import select
+from repsnet.data.copies import Copies
 from repsnet.data.download import Download
-from repsnet.data.ids import hash_ids
+from repsnet.data.ids import IdHasher, hash_ids
 from repsnet.data.image_ingestor import ImageIngestor
 from repsnet.data.joining import ALREADY_THERE, DatasetBuilder
 from repsnet.data.options import IngestOptions, ReadRule
@@ -17,13 +19,16 @@ from repsnet.data.readers.layouts import LAYOUTS
 from repsnet.data.readers.source import IMAGE_NOT_FOUND, Source
 from repsnet.data.readers.table import read_tables
 from repsnet.data.row_files import RowFiles
-from repsnet.data.rows import BadRowError, IngestLog, SourceRow
+from repsnet.data.rows import BadRowError, IngestLog, SourceRow, counted
 from repsnet.data.schema import Split, Study
+from repsnet.data.sharing import compared_images, with_originals
 from repsnet.data.splits import assign_splits, keep_apart
 from repsnet.data.studies import DecodedRow, gather, without_placeholders
+from repsnet.data.study_times import StudyTimes, shift_times
 from repsnet.data.summary import DatasetOrigin
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import Update, show
+from repsnet.storage.files import exists, join, list_files
 
 DICOMWEB, WORKLIST = "dicomweb", "worklist"
 
@@ -87,12 +92,12 @@ class SourceLoader:
         if train_only:  # its own validation and test rows are training data too
             changes = {"resplit": True, "test_where": (), "validation_where": ()}
         self._options, self._train_only = options.model_copy(update=changes), train_only
-        self.max_images = options.max_images
         # A dataset that has hashed only its tags' ids takes a key for just those.
         is_for_tags = old and old.tag_key and not old.id_key
         self._hashes_ids = bool(options.id_key or options.id_map) and not is_for_tags
         self._plain_ids = bool(old and not old.id_key)
         self._rows: list[SourceRow] = []
+        self._decoded: list[DecodedRow] = []
         self._files = RowFiles(options.max_images, self.log)
         self._folders: set[Split | None] = set()  # the splits that the images' folders name
 
@@ -119,15 +124,21 @@ class SourceLoader:
                 "To read it with only those that you give, pass --own-flags."
             ) from error
 
-    def add_to(
-        self, ingestor: ImageIngestor, builder: DatasetBuilder, patients: TaggedPatients
-    ) -> None:
-        """Add what is new to the dataset, once the images are decoded."""
+    def decode(self, ingestor: ImageIngestor) -> list[Study]:
+        """Give the rows their images, once those are read. Returns each row's study."""
+        self._decoded = list(self._decoded_rows(ingestor))
+        return [row.study for row in self._decoded]
+
+    def add_to(self, builder: DatasetBuilder, patients: TaggedPatients, copies: Copies) -> None:
+        """Add what is new to the dataset."""
         options, log, earlier = self._options, self.log, builder.cases
-        decoded = without_placeholders(list(self._decoded_rows(ingestor)), earlier, log)
+        self._mark(copies)
+        decoded, self._decoded = without_placeholders(self._decoded, earlier, log), []
         is_hashed = self.format == WORKLIST and not self._plain_ids
         if self.format not in _KIN and not is_hashed:  # or its reader has used the tags
             patients.name(decoded, earlier, log)
+        is_keyed = log.id_key or patients.key
+        shift_times(decoded, earlier, partial(IdHasher, options) if is_keyed else None, log)
         if earlier:
             decoded = builder.join(decoded, options, log)
         decoded = keep_apart(
@@ -140,6 +151,22 @@ class SourceLoader:
         )
         studies = gather(decoded, earlier, options.max_images, log)
         builder.add(studies, assign_splits(studies, options, log, first=not earlier), log)
+
+    def _mark(self, copies: Copies) -> None:
+        studies = with_originals([row.study for row in self._decoded], copies.originals)
+        for row, study in zip(self._decoded, studies, strict=True):
+            row.study = study
+        pictures = {image.picture for study in studies for image in study.images}
+        if copied := len(pictures & copies.originals.keys()):
+            self.log.note(
+                f"{counted(copied, 'image has', 'images have')} a resized or re-saved copy, which "
+                "counts as the same image in splits and leaks."
+            )
+        if alike := len(copies.look_alikes & {it.picture for it in compared_images(studies)}):
+            self.log.note(
+                f"{counted(alike, 'image looks', 'images look')} so like many others that a "
+                "resized copy would not be noticed. Only a patient's id keeps such copies together."
+            )
 
     def _noting_folders(self, rows: Iterable[SourceRow]) -> Iterator[SourceRow]:
         """The rows, with their folders' splits noted before the cohort can narrow them."""
@@ -171,32 +198,51 @@ class SourceLoader:
 
     def _decoded_rows(self, ingestor: ImageIngestor) -> Iterator[DecodedRow]:
         divided = any(row.split for row in self._rows)
+        times, rows = StudyTimes(self._rows, self._options, self.log), []
         self._rows.reverse()
-        while self._rows:  # rows are let go as they are decoded
+        while self._rows:
             row = self._rows.pop()
-            images, unfit = self._files.images(row, ingestor)
-            faults = [*row.faults, *_overlong(row), *unfit]
+            faults = [*row.faults, *_overlong(row), *self._files.faults(row, ingestor)]
             if divided and not row.split and not row.faults:
                 faults.append(BadRowError(_NO_SPLIT))
             if faults:
                 self.log.fault(row.where, *faults)
-                continue
-            if not images:
+            elif self._files.add(row, ingestor):
+                rows.append(row)
+            else:
                 self.log.leave_out(row.where, _ONLY_PAGES)
+        for row in rows:
+            try:
+                shown = self._files.shown(row, ingestor)
+                time = times.of(row, shown.time)
+            except BadRowError as error:
+                self.log.fault(row.where, error)
                 continue
-            name = row.study_id or "+".join(image.sha256[:16] for image in images)
-            study = Study(name, images, row.patient_id, row.context, row.metadata)
+            study = replace(
+                shown,
+                id=row.study_id or shown.id,
+                patient_id=row.patient_id,
+                context=row.context,
+                metadata=row.metadata,
+                time=time,
+            )
             self.synthetic |= row.synthetic
             tag = row.patient_tag or self._files.patient_tag(row, ingestor)
-            yield DecodedRow(row.where, study, row.answers, row.split, row.named_by_files, tag)
+            details = row.split, row.named_by_files, tag, self._files.adds_slices(row, shown)
+            yield DecodedRow(row.where, study, row.answers, *details)
         self._files.note_pages()
+        times.note()
 
 
 def image_files(uri: str, options: IngestOptions) -> set[str]:
     """The URIs of the images that a source names, wherever they lie."""
-    source = Source(uri)
-    rows = _READERS[_format_of(source, options)](source, options, IngestLog())
-    return {one.content for row in rows for one in row.images if isinstance(one.content, str)}
+    source, found = Source(uri), set[str]()
+    for row in _READERS[_format_of(source, options)](source, options, IngestLog()):
+        for image in row.images:
+            if isinstance(path := image.content, str):
+                inside = list_files(path) if image.holds_files and not exists(path) else []
+                found.update([join(path, name) for name in inside] or [path])
+    return found
 
 
 def _overlong(row: SourceRow) -> list[BadRowError]:

@@ -9,6 +9,7 @@ from repsnet.data.options import SplitRule
 from repsnet.data.patients import patient_key
 from repsnet.data.rows import IngestLog, counted
 from repsnet.data.schema import SPLITS, Case, Example, Split, Study
+from repsnet.data.sharing import image_keys
 from repsnet.data.studies import DecodedRow, PendingStudy
 
 
@@ -88,7 +89,7 @@ def _patient_warning(studies: Sequence[Study], first: bool) -> str | None:
 
 
 def linked_groups(studies: Sequence[Study]) -> list[str]:
-    """Each study's connected component, where a patient or an identical image links two."""
+    """Each study's connected component, where a patient or a shared image links two."""
     parent: dict[str, str] = {}
 
     def root(name: str) -> str:
@@ -98,8 +99,8 @@ def linked_groups(studies: Sequence[Study]) -> list[str]:
         return name
 
     first_cluster: dict[str, str] = {}
-    for study in studies:
-        links = [f"study:{study.id}", *(image.sha256 for image in study.images)]
+    for study, images in zip(studies, image_keys(studies), strict=True):
+        links = [f"study:{study.id}", *images]
         if study.patient_id:
             links.append(f"patient:{patient_key(study.patient_id)}")
         for link in links:
@@ -131,15 +132,16 @@ def _words(question: str) -> str:
 
 def _test_reuses_training_images(studies: Sequence[PendingStudy]) -> bool:
     """Whether the source divides questions rather than images. A stray leak does not count."""
+    shown = list(zip(studies, image_keys([one.study for one in studies], exact=True), strict=True))
     trained = {
-        image.sha256
-        for pending in studies
+        image
+        for pending, images in shown
         if any(split == "train" for _, split in pending.answers)
-        for image in pending.study.images
+        for image in images
     }
     reused = [
-        any(image.sha256 in trained for image in pending.study.images)
-        for pending in studies
+        not trained.isdisjoint(images)
+        for pending, images in shown
         for _, split in pending.answers
         if split == "test"
     ]

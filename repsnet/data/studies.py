@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from statistics import fmean
 
 from repsnet.data.patients import same_patient
@@ -16,7 +17,9 @@ from repsnet.data.schema import (
     Kind,
     Split,
     Study,
+    StudyImage,
 )
+from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.sampling import uniform_sample
 from repsnet.text.answers import normalise_question
 from repsnet.text.sections import is_placeholder
@@ -37,6 +40,7 @@ class DecodedRow:
     split: Split | None  # the source's
     named_by_files: bool
     patient_tag: str | None = None  # its DICOM files' PatientID; never stored
+    adds_slices: bool = False  # it names other files of its series than the rows before it
     fixed: Split | None = None  # by a condition, or by where its patient already is
     base: Study | None = None  # the earlier study that it adds to
     replaces: tuple[Example, ...] = ()
@@ -88,10 +92,13 @@ def _kinds_of(cases: Mapping[str, Case]) -> dict[str, Kind]:
 
 
 def gather(
-    decoded: Sequence[DecodedRow], earlier: Mapping[str, Case], max_images: int, log: IngestLog
+    decoded: Sequence[DecodedRow],
+    earlier: Mapping[str, Case],
+    max_images: int | None,
+    log: IngestLog,
 ) -> list[PendingStudy]:
     """Group rows into studies, each row whole or not at all. `earlier` keeps its ids and kinds."""
-    kinds = _kinds_of(earlier)
+    kinds, max_images = _kinds_of(earlier), max_images or MOST_IMAGES
     studies: dict[str, PendingStudy] = {}
     merged = 0
     for row in decoded:
@@ -133,7 +140,7 @@ def _add(row: DecodedRow, pending: PendingStudy, kinds: dict[str, Kind]) -> int:
         raise BadRowError("an earlier row gives this question the other kind")
     kinds |= given
     # A table with a row per image repeats the study's report on each of them.
-    another_view = len(study.images) > len(pending.study.images)
+    another_view = row.adds_slices or len(study.images) > len(pending.study.images)
     known = {(a.question, a.answer, split) for a, split in pending.answers} if another_view else ()
     new = [a for a in row.answers if (a.question, a.answer, row.split) not in known]
     pending.study, pending.fixed = study, row.fixed
@@ -165,20 +172,32 @@ def _label(
 
 
 def _extended(study: Study, more: Study) -> Study:
-    merged = {image.sha256: image for image in study.images}
-    for image in more.images:
-        merged.setdefault(image.sha256, image)
     if not same_patient(study.patient_id, more.patient_id):
         raise BadRowError("an earlier row gives the same study another patient")
     for column, value in more.metadata.items():
         _agreed(study.metadata.get(column), value, f'"{column}"')
-    return Study(
-        study.id,
-        tuple(merged.values()),
-        study.patient_id or more.patient_id,
-        _agreed(study.context, more.context, "context"),
-        {**study.metadata, **more.metadata},
+    return replace(
+        with_images(study, [study, more]),
+        patient_id=study.patient_id or more.patient_id,
+        context=_agreed(study.context, more.context, "context"),
+        metadata={**study.metadata, **more.metadata},
+        time=latest([study, more]),
     )
+
+
+def with_images(study: Study, parts: Sequence[Study]) -> Study:
+    """The study with the images of these rows. A row with a series has all of its study's."""
+    if whole := next((part for part in parts if part.series), None):
+        return replace(study, images=whole.images, series=whole.series, even=whole.even)
+    distinct: dict[str, StudyImage] = {}
+    for part in parts:
+        for image in part.images:
+            distinct.setdefault(image.sha256, image)
+    return replace(study, images=tuple(distinct.values()), series=(), even=None)
+
+
+def latest(parts: Sequence[Study]) -> datetime | None:
+    return max((part.time for part in parts if part.time), default=None)
 
 
 def _agreed(earlier: str | None, value: str | None, what: str) -> str | None:

@@ -74,6 +74,7 @@ class DatasetSummary(DatasetOrigin, frozen=True):
     studies: int
     patients: int
     images: int  # distinct ones, slices and frames included
+    copies: int = 0  # stills that are another one, resized or saved again
     series: int = 0  # volumes and clips
     linked: int = 0  # studies that have an earlier study
     examples: int

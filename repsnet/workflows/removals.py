@@ -1,8 +1,7 @@
 """A dataset without the patients that were removed from a registry, for its next model."""
 
-from repsnet.data.audit import summarise
-from repsnet.data.dataset import KIND, VERSION, Dataset, write_tables
-from repsnet.data.image_ingestor import ImageIngestor, in_process
+from repsnet.data.dataset import KIND, VERSION, Dataset
+from repsnet.data.ingest import write_part
 from repsnet.inference.metadata import find_index, open_model
 from repsnet.progress import say
 from repsnet.retrieval.entries import entries_of
@@ -28,7 +27,5 @@ def without_removed(dataset: str, model: str, copy: str) -> str:
             return copy
         say(f"leaving out {len(cases) - len(kept):,} studies that were removed from {model}")
         with stage_artefact(copy, KIND, VERSION, overwrite=True, sources=sources) as staging:
-            images = ImageIngestor(staging, in_process, 0, data.artefact)
-            images.finish({image.sha256 for case in kept for image in case.study.images})
-            write_tables(staging.folder, kept, summarise(kept, data.summary))
+            write_part(staging, data, kept)
     return copy

@@ -52,6 +52,6 @@ def examples():
 def shades():
     """Each study's images, by their grey value."""
     return lambda dataset: [
-        [dataset.image(image.sha256).getpixel((0, 0)) for image in case.study.images]
+        [dataset.image(image.sha256).getpixel((0, 0)) for image in case.study.all_images]
         for case in dataset.cases()
     ]

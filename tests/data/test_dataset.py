@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from repsnet.data.dataset import Dataset
+from repsnet.data.image_ingestor import PackedShard
 from repsnet.data.images import pixel_hash
 from repsnet.data.ingest import ingest
 from repsnet.data.readers.source import Source
@@ -63,7 +64,8 @@ def test_embedded_images_are_read_a_few_at_a_time(source, tmp_path, shades, monk
         return results
 
     ingest(source, tmp_path / "out", run=run)
-    assert max(sum(len(packed.frames) for packed in wave) for wave in waves) <= 4
+    packed = [[one for one in wave if isinstance(one, PackedShard)] for wave in waves]
+    assert max(sum(len(one.frames) for one in wave) for wave in packed) <= 4
     assert shades(Dataset(tmp_path / "out")) == [[n] for n in range(12)]
 
 

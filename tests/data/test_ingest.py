@@ -88,7 +88,7 @@ def test_an_outage_of_the_store_is_not_a_bad_row(table, ingested, monkeypatch):
     def down(uri):
         raise StorageUnavailableError("no answer")
 
-    monkeypatch.setattr("repsnet.data.image_ingestor.read_file", down)
+    monkeypatch.setattr("repsnet.imaging.sources.open_input", down)
     with pytest.raises(StorageUnavailableError):
         ingested(table("image,answer", ["1.png", "a"]), skip_bad=True)
 

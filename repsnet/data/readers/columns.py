@@ -20,6 +20,9 @@ _SYNONYMS = {
     "conversation": "conversations conversatons conversation messages",  # the second is LLaVA-Med's
     "study_id": "studyid studyuid studyinstanceuid accession accessionnumber examid",
     "patient_id": "patientid patient subjectid mrn patientnumber patientno",
+    "study_date": "studydatetime examdatetime studydate examdate examinationdate dateofexam "
+    "dateofstudy scandate acquisitiondatetime acquisitiondate date",
+    "study_time": "studytime examtime examinationtime scantime acquisitiontime",
     "split": "split subset partition set",
     "kind": "kind",
     "context": "context indication clinicalhistory history",
@@ -37,6 +40,7 @@ _PATIENT = re.compile(  # where none has one of the names above
     r"identifier)(hash|hashed|anon|deid)?|(anon|deid|hashed|patient|metadata)?mrn|pid|empi|subject|"
     r"medicalrecord(number|no)|nhs(number|no)"
 )
+TIME_ROLES = ("study_date", "study_time")  # either may hold both
 _METADATA_PREFIX = "metadata."
 _USUAL_HEADINGS = ("findings", "impression")
 _LISTED, _LONGEST_NAME = 50, 40
@@ -127,6 +131,8 @@ def match_columns(
     free = {simplified(name): name for name in header if name not in taken}
     further = [name for key, name in free.items() if images and _FURTHER_IMAGE.fullmatch(key)]
     unwanted = {"imageid"} if further else set()
+    if not images:  # it may be the report's, and the files say when the study was made
+        unwanted.add("date")
     if options.headings:
         unwanted.update(_SYNONYMS["question"].split())
     if sections and "question" not in free and "question" not in roles:
@@ -136,6 +142,9 @@ def match_columns(
         if found and role not in roles and (images or role not in ("image", "view", "modality")):
             roles[role] = find_column([n for n in header if n not in taken], found, table)
             find_column(header, roles[role], table)  # refuses two columns of one name
+    for named_role, other in (TIME_ROLES, TIME_ROLES[::-1]):
+        if named_role in options.columns and simplified(roles.get(other, "")) == "date":
+            del roles[other]
     if "patient_id" not in roles and (patient := _patient_column(free, table)):
         roles["patient_id"] = patient
     _choose_conversation(roles, options, table)

@@ -237,7 +237,7 @@ class DicomJoin:
         self._reported.update(keys)
         files = [file for key in keys for file in self.studies.files[key]]
         patient = self._patient(row.patient_id, files)
-        chosen = choose(files, self._options.max_images)
+        chosen = choose(files, len(files))
         return replace(
             self.tags.added_to(row, chosen),
             study_id=self._study_id(keys[0], {file.accession for file in files}),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from repsnet.data.rows import BadRowError, SourceImage
 from repsnet.errors import RepsNetError
-from repsnet.storage.files import exists, is_remote, join, list_files
+from repsnet.storage.files import exists, is_empty, is_remote, join, list_files
 
 IMAGE_NOT_FOUND = "image not found"
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
@@ -42,8 +42,7 @@ class Source:
     def find_image(self, path: str, table: str) -> SourceImage | None:
         """Look beside the table, then in its images folder, then at the top of the source."""
         name = path if "://" in path else posixpath.normpath(path.replace("\\", "/"))
-        longest = max(len(part.encode()) for part in name.split("/"))
-        if "\0" in name or len(name.encode()) > 1024 or longest > 255:
+        if not _is_possible(name):
             return None
         if name.startswith(("/", "s3://")) and self._files.has(name):
             return SourceImage(name, name)
@@ -54,6 +53,28 @@ class Source:
                 "image is a web address", f'image "{path}" is not a file: download it first'
             )
         return None if name.startswith(("/", "s3://")) else self._find_relative(name, table)
+
+    def find_folder(self, path: str, table: str) -> SourceImage | None:
+        """A folder of one study's files, where `find_image` would look for a file."""
+        name = path.rstrip("/") if "://" in path else posixpath.normpath(path.replace("\\", "/"))
+        if (
+            not _is_possible(name)
+            or not name.strip("./")
+            or ("://" in name and not is_remote(name))
+        ):
+            return None
+        if name.startswith(("/", "s3://")):
+            places = [name]
+        else:
+            places = [self._resolve(f"./{folder}/{name}") for folder in self._image_folders(table)]
+        # A cell that was cut down to "images" or "." must not make a study of every file.
+        others = {self._resolve(f"./{folder}") for folder in self._image_folders(table)}
+        for place in dict.fromkeys(places):
+            holds_others = any(f"{other}/".startswith(f"{place}/") for other in others)
+            if not holds_others and self._files.is_folder(place):
+                shown = posixpath.normpath(posixpath.join(posixpath.dirname(table), name))
+                return SourceImage(name if "://" in name else shown, place, holds_files=True)
+        return None
 
     def _find_relative(self, name: str, table: str) -> SourceImage | None:
         beside = posixpath.dirname(table)
@@ -120,6 +141,11 @@ def missing_image(name: str) -> BadRowError:
     return BadRowError(IMAGE_NOT_FOUND, f'image "{shown}" not found')
 
 
+def _is_possible(name: str) -> bool:
+    longest = max(len(part.encode()) for part in name.split("/"))
+    return "\0" not in name and len(name.encode()) <= 1024 and longest <= 255
+
+
 def _is_litter(name: str) -> bool:
     """Hidden files, Office's lock files and what macOS adds to archives."""
     return any(part.startswith((".", "~$", "__MACOSX")) for part in name.split("/"))
@@ -153,6 +179,11 @@ class FileIndex:
                     self.names(f"s3://{common}")
                 self._asked.clear()
         return self._remote.get(uri, False)
+
+    def is_folder(self, uri: str) -> bool:
+        if not is_remote(uri):
+            return os.path.isdir(uri)  # noqa: PTH112  # which, unlike Path's, never raises
+        return not uri.lower().endswith(IMAGE_SUFFIXES) and not is_empty(uri)
 
     def like(self, folder: str, path: str) -> str | None:
         """The one file on a disk that Windows, which ignores case, would find there."""

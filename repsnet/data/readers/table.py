@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from repsnet.data.dates import joined
 from repsnet.data.options import IngestOptions
 from repsnet.data.patients import patient_in_path
 from repsnet.data.readers.answers import note_unplaced, read_answers
 from repsnet.data.readers.columns import (
     SPLIT_NAMES,
+    TIME_ROLES,
     Columns,
     header_names,
     simplified,
@@ -27,7 +30,7 @@ from repsnet.data.readers.records import (
     header_score,
 )
 from repsnet.data.readers.source import Source, missing_image
-from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
+from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, TimeCell, counted
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.modality import named_modalities
@@ -156,7 +159,17 @@ def _row(
         facts=facts,
         named_by_files=not study_id,
         faults=tuple(faults),
+        time=_time(record, columns),
     )
+
+
+def _time(record: Record, columns: Columns) -> TimeCell | None:
+    names = [columns.roles[role] for role in TIME_ROLES if role in columns.roles]
+    cells: list[str] = []
+    for name in names:
+        with suppress(BadRowError):  # it holds no text at all
+            cells += filter(None, [record.identifier(name)])
+    return TimeCell(names[0], joined(*cells)) if cells else None
 
 
 def _patient_in_paths(images: Sequence[SourceImage]) -> str | None:
@@ -173,7 +186,7 @@ def _images(
         view = next((view for view in ("frontal", "lateral") if view in column.lower()), None)
         items = cell_items(value, "|;,\n")
         whole = cell_text(value, column) if items[1:] and isinstance(value, str) else None
-        if whole and "://" not in whole and source.find_image(whole, file):
+        if whole and "://" not in whole and _found(whole, source, file):
             items = [value]  # the file's own name holds a separator
         for item in items:
             if image := faults.attempt(partial(_image, item, column, source, file)):
@@ -202,6 +215,12 @@ def _image(value: object, column: str, source: Source, file: str) -> SourceImage
     path = cell_text(value, column)
     if path is None:
         return None
-    if image := source.find_image(path, file):
+    if image := _found(path, source, file):
         return image
     raise missing_image(path)
+
+
+def _found(path: str, source: Source, file: str) -> SourceImage | None:
+    if image := source.find_image(path, file):
+        return replace(image, holds_files=image.name.lower().endswith(".zip"))
+    return source.find_folder(path, file)

@@ -147,7 +147,7 @@ def test_a_page_among_a_rows_files_is_left_out_and_counted(export, ingested, sha
     rows = ["Roe 1/IM1|Roe 0/IM2|Roe 1/IM5", "One."], ["Roe 1/IM5", "Two."]
     reports(export, *rows, header="image,report")
     dataset = ingested(export, max_images=most)
-    assert shades(dataset) == [[1, 2]]
+    assert shades(dataset) == [[2, 1]]  # the frontal view first, as in `predict`
     assert "1 file passed over: a dose or protocol page." in dataset.summary.notes
     [row] = dataset.summary.left_out
     assert row.where.endswith("row 3") and "only pages" in row.cause

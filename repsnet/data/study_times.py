@@ -1,0 +1,86 @@
+"""When a source's studies were made, and the shift that keeps their real dates out of a dataset."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, time, timedelta
+from functools import cache
+
+from repsnet.data.dates import evident_order, is_date, read_time
+from repsnet.data.ids import IdHasher
+from repsnet.data.options import IngestOptions
+from repsnet.data.patient_tags import stated_patients
+from repsnet.data.patients import patient_key
+from repsnet.data.readers.columns import TIME_ROLES
+from repsnet.data.rows import BadRowError, IngestLog, SourceRow, counted
+from repsnet.data.schema import Case
+from repsnet.data.studies import DecodedRow
+
+_HASHED = re.compile(r"patient-[0-9a-f]{20}")
+_SHIFTS = range(365, 36_500)  # days into the past
+_YEARS = range(1901, 3000)  # anonymisers and databases write 1900, 1 or 9999 for "unknown"
+
+
+class StudyTimes:
+    """The times of one source's rows: from its column if it has one, and else from DICOM tags."""
+
+    def __init__(self, rows: Sequence[SourceRow], options: IngestOptions, log: IngestLog) -> None:
+        self._log = log
+        self._order = options.dates or evident_order(row.time.text for row in rows if row.time)
+        self._has_column = any(row.time and is_date(row.time.text) for row in rows)
+        self._is_named = any(role in options.columns for role in TIME_ROLES)
+        self._unread: Counter[str] = Counter()
+
+    def of(self, row: SourceRow, tagged: datetime | None) -> datetime | None:
+        """A cell that cannot be read is a fault only in a column that the user has named."""
+        found = None if self._has_column else tagged
+        try:
+            if row.time:
+                found = read_time(row.time.text, row.time.column, self._order)
+        except BadRowError as error:
+            if self._is_named:
+                raise
+            if not found:
+                self._unread[str(error)] += 1
+        if found and tagged and found == datetime.combine(tagged, time()):
+            found = tagged  # the same day, with its time
+        return found if found and found.year in _YEARS else None
+
+    def note(self) -> None:
+        for cause, count in self._unread.items():
+            self._log.note(
+                f"No time, and so no earlier study, for {counted(count, 'row')}: {cause}."
+            )
+
+
+def shift_times(
+    decoded: Sequence[DecodedRow],
+    earlier: Mapping[str, Case],
+    hasher: Callable[[], IdHasher] | None,
+    log: IngestLog,
+) -> None:
+    """Move each patient's studies by a number of whole days that `--append` can find again.
+
+    It is as secret as the patient's id: `hasher` is given if the dataset hashes any.
+    """
+    patients, keyed = stated_patients(decoded, earlier), hasher and cache(hasher)
+
+    @cache
+    def shift(patient: str) -> timedelta:
+        name = patient_key(patient)
+        if keyed and _HASHED.fullmatch(patient):
+            name = keyed().name("time", name)
+        number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+        return timedelta(days=_SHIFTS[number % len(_SHIFTS)])
+
+    unowned = set()
+    for row in decoded:
+        if real := row.study.time:
+            patient = row.study.patient_id or patients.get(row.study.id)
+            row.study = replace(row.study, time=real - shift(patient) if patient else None)
+            unowned |= set() if patient else {row.study.id}
+    if unowned and patients:
+        studies = counted(len(unowned), "study has", "studies have")
+        log.note(f"{studies} a time but no patient, and so no earlier study.")
