@@ -50,6 +50,8 @@ GivenFile = Uri | tuple[bytes | IO[bytes], str] | Source
 class Ranges(io.RawIOBase):
     """Stretches of a stream, each an offset and a length, as one file with its own position."""
 
+    name = ""  # pydicom asks a buffered reader for it
+
     def __init__(
         self,
         stream: IO[bytes],

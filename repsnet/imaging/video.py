@@ -110,14 +110,8 @@ class _Painter:
             self._turn = _TURNS.get((a, b, c, d))
 
     def draw(self, frame: "VideoFrame") -> Image.Image:
-        rgb = frame.reformat(
-            *self._size,
-            format="rgb24",
-            interpolation="BICUBIC",
-            src_color_range=frame.color_range,
-            threads=1,
-        )
-        image = Image.fromarray(rgb.to_ndarray())
+        rgb = frame.to_ndarray(format="rgb24", interpolation="BICUBIC", threads=1)
+        image = Image.fromarray(rgb).resize(self._size, Image.Resampling.BICUBIC)
         return drop_redundant_colour(image if self._turn is None else image.transpose(self._turn))
 
 

@@ -41,16 +41,32 @@ def dicom():
     return make
 
 
+def installed(name):
+    program = shutil.which(name)
+    if program is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{name} is missing: install Debian's dcmtk, libgdcm-tools and ffmpeg")
+    return program
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    """Runs the program, and returns what it wrote to its standard output."""
+    start = [installed("ffmpeg"), "-v", "error", "-nostdin", "-y"]
+
+    def run(*arguments):
+        return subprocess.run([*start, *arguments], check=True, stdout=subprocess.PIPE).stdout
+
+    return run
+
+
 @pytest.fixture
 def convert(tmp_path):
     """Runs a program of DCMTK or GDCM on a file's content, and returns what it wrote."""
 
     def run(command, data):
         name, *options = command.split()
-        program = shutil.which(name)
-        if program is None:
-            stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-            stop(f"{name} is missing: install Debian's dcmtk and libgdcm-tools")
+        program = installed(name)
         (tmp_path / "in.dcm").write_bytes(data)
         subprocess.run([program, *options, "in.dcm", "out.dcm"], cwd=tmp_path, check=True)
         return (tmp_path / "out.dcm").read_bytes()
