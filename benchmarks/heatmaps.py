@@ -53,7 +53,8 @@ def hits(network: RepsNet, data: Dataset, studies: list[Study]) -> dict[str, lis
     for study in studies:
         views = network.image_features.of_studies(data, [study])
         [answered] = answerer.answer(views, [StudyInput((), list(COLUMNS))])
-        add_explanations(network, answered, network.saliency(views, None, answered.findings))
+        saliency = network.saliency(views, None, answered.findings)
+        add_explanations(network, answered, saliency, views.layouts[0].roles)
         box = inside(study, data, network.vision.grid)
         for answer in answered.answers:
             heatmaps = answer.sentences[0].heatmaps if answer.sentences else answer.heatmaps

@@ -9,8 +9,7 @@ from runs import dataset, parser, table, trained
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.options import IngestOptions
-from repsnet.data.schema import FINDINGS_QUESTION, Study
-from repsnet.inference.inputs import StudyInput
+from repsnet.data.schema import Study
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.inference.ood import ReferenceStats
 from repsnet.inference.warnings import ReplyWarnings
@@ -43,9 +42,7 @@ def main() -> None:
     given, warned = Counter[str](), Counter[str]()
 
     def ask(groups: list[str], data: Dataset, study: Study) -> None:
-        warnings = cautions.about(
-            StudyInput([], [FINDINGS_QUESTION]), features.of_studies(data, [study])
-        )
+        warnings = cautions.about_images(features.of_studies(data, [study]), ())
         given.update(groups)
         if any("unlike anything" in warning for warning in warnings):
             warned.update(groups)

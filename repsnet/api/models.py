@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, overload
 
 from repsnet.api.arguments import (
@@ -116,6 +117,8 @@ def predict(
     context: str | None = None,
     kind: Kind | None = None,
     given: Mapping[str, str] | Sequence[str] = (),
+    earlier: Sequence[Uri | Image] | Uri | Image = (),
+    earlier_report: str | None = None,
     heatmaps: bool = False,
     overlays: Uri | None = None,
     overwrite: bool = False,
@@ -131,6 +134,8 @@ def predict(
     template: Uri,
     context: str | None = None,
     given: Mapping[str, str] | Sequence[str] = (),
+    earlier: Sequence[Uri | Image] | Uri | Image = (),
+    earlier_report: str | None = None,
     heatmaps: bool = False,
     overlays: Uri | None = None,
     overwrite: bool = False,
@@ -167,6 +172,8 @@ def predict(
     kind: Kind | None = None,
     template: Uri | None = None,
     given: Mapping[str, str] | Sequence[str] = (),
+    earlier: Sequence[Uri | Image] | Uri | Image = (),
+    earlier_report: str | None = None,
     heatmaps: bool = False,
     overlays: Uri | None = None,
     dataset: Uri | None = None,
@@ -183,8 +190,7 @@ def predict(
     overrides: Overrides = (),
 ) -> Reply | Report | Predictions:
     """Answer about one study in this process; or on Ray, about a split, a folder or a PACS."""
-    if isinstance(images, str) or not isinstance(images, Sequence):
-        images = [images]
+    images, earlier = _listed(images), _listed(earlier)
     if pacs is None and (since or until or modalities):
         raise RepsNetError("--since, --until and --modality need --pacs.")
     if dataset is None and folder is None and pacs is None:
@@ -197,32 +203,43 @@ def predict(
             raise RepsNetError("no image was given. Name the study's images, or use --dataset.")
         if template is not None and (questions or kind):
             raise RepsNetError("--template brings its own questions. Leave out -q and --kind.")
-        from repsnet.imaging.decode import read_study
+        from repsnet.imaging.identity import check_earlier
+        from repsnet.imaging.opening import open_study
         from repsnet.inference.inputs import parse_given
         from repsnet.inference.overlays import earlier_overlays, write_overlays
         from repsnet.inference.templates import OWN, load_template
 
         # All that can be refused is read before the model, which takes seconds to load.
-        decoded, heatmaps = read_study(images), heatmaps or overlays is not None
+        study, before = open_study(images), open_study(earlier) if earlier else None
+        if before:
+            check_earlier(study.identity, before.identity, "--earlier")
         form = None if template is None or template == OWN else load_template(template)
         fixed = given if isinstance(given, Mapping) else parse_given(several(given))
         if overlays is not None:
             earlier_overlays(overlays, overwrite)
         predictor = load(model, overrides)
-        reply: Reply | Report
+        ask: Callable[..., Reply | Report] = partial(predictor.report, template=form)
         if template is None:
-            asked = several(questions)
-            reply = predictor.answer(
-                decoded, asked, context=context, kind=kind, heatmaps=heatmaps, given=fixed
-            )
-        else:
-            reply = predictor.report(decoded, form, context=context, heatmaps=heatmaps, given=fixed)
+            ask = partial(predictor.answer, questions=several(questions), kind=kind)
+        reply = ask(
+            study,
+            context=context,
+            heatmaps=heatmaps or overlays is not None,
+            given=fixed,
+            earlier=before,
+            earlier_report=earlier_report,
+        )
         if overlays is not None:
-            write_overlays(overlays, decoded, reply)
+            write_overlays(overlays, study, reply)
         return reply
     if template is not None or given or heatmaps or overlays is not None:
         raise RepsNetError(
             "--template, --given, --heatmaps and --overlays are for one study, not a batch."
+        )
+    if earlier or earlier_report is not None:
+        raise RepsNetError(
+            "--earlier and --earlier-report are for one study. For a batch, ingest the studies, "
+            "which links each to the one before it, and use --dataset."
         )
     if pacs is not None and (images or context or kind or split or dataset or folder):
         raise RepsNetError(
@@ -264,3 +281,9 @@ def predict(
         return job.predict_folder(chosen, source, several(questions), to, address)
     with holding(source) as data:
         return job.predict_dataset(chosen, data, split or "test", to, address)
+
+
+def _listed(images: Sequence[Uri | Image] | Uri | Image | None) -> Sequence[Uri | Image]:
+    if images is None:
+        return ()
+    return images if isinstance(images, Sequence) and not isinstance(images, str) else [images]

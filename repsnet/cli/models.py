@@ -91,7 +91,8 @@ def evaluate(
 def predict(
     model: options.Model,
     images: Annotated[
-        list[str] | None, Argument(metavar="IMAGE", help="The images of one study.")
+        list[str] | None,
+        Argument(metavar="IMAGE", help="One study: its images, a folder, a zip or a video."),
     ] = None,
     questions: Annotated[
         list[str] | None,
@@ -113,6 +114,13 @@ def predict(
         Option(
             metavar="QUESTION=ANSWER", help="Fix a closed answer; the text follows. Repeatable."
         ),
+    ] = None,
+    earlier: Annotated[
+        list[str] | None,
+        Option(metavar="IMAGE", help="The patient's earlier study, to compare with. Repeatable."),
+    ] = None,
+    earlier_report: Annotated[
+        str | None, Option(metavar="TEXT", help="The report of the earlier study.")
     ] = None,
     heatmaps: Annotated[
         bool, Option("--heatmaps", help="Add a heatmap to each answer and each sentence.")
@@ -165,6 +173,8 @@ def predict(
             kind=kind,
             template=template,
             given=given or (),
+            earlier=earlier or (),
+            earlier_report=earlier_report,
             heatmaps=heatmaps,
             overlays=overlays,
             dataset=dataset,

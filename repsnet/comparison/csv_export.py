@@ -5,12 +5,18 @@ from pathlib import Path
 
 from repsnet.comparison.results import Comparison, PairedDifference
 from repsnet.evaluation.constant_baseline import CONSTANT
-from repsnet.evaluation.controls import COMPOSED, NEAREST_QUESTION, SHUFFLED
+from repsnet.evaluation.controls import (
+    COMPOSED,
+    EARLIER_REPORT,
+    NEAREST_QUESTION,
+    OTHER_EARLIER,
+    SHUFFLED,
+)
 from repsnet.evaluation.verdict import FINDINGS_F1
 from repsnet.storage.files import write_csv
 
 _Rows = Iterator[list[object]]
-_CONTROLS = (CONSTANT, NEAREST_QUESTION, SHUFFLED, COMPOSED)
+_CONTROLS = (CONSTANT, NEAREST_QUESTION, SHUFFLED, COMPOSED, EARLIER_REPORT, OTHER_EARLIER)
 _NO_INTERVAL = (None, None)
 
 

@@ -1,6 +1,6 @@
 """The rows that trials answered: from evaluations, or from other systems' tables."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from repsnet.comparison.experiment import Trial
@@ -11,12 +11,14 @@ from repsnet.errors import RepsNetError
 from repsnet.evaluation.constant_baseline import TEMPLATE, vocabulary_constants
 from repsnet.evaluation.controls import (
     COMPOSED,
+    OTHER_EARLIER,
     RETRIEVAL,
     SHUFFLED,
     BlindAnswers,
     with_constants,
     with_shuffled,
 )
+from repsnet.evaluation.earlier import with_earlier_controls
 from repsnet.evaluation.results import ORIGIN, ModelOrigin
 from repsnet.evaluation.rows import (
     KIND,
@@ -33,7 +35,7 @@ from repsnet.findings.labeller import Labeller, labeller_for
 from repsnet.storage.artefact import open_artefact
 
 HELD_OUT: tuple[Split, ...] = ("validation", "test")
-_OF_THE_MODEL = (RETRIEVAL, SHUFFLED, COMPOSED)
+_OF_THE_MODEL = (RETRIEVAL, SHUFFLED, OTHER_EARLIER, COMPOSED)
 
 
 def read_origin(evaluation: str) -> ModelOrigin:
@@ -93,7 +95,7 @@ class Outputs:
             training = (row for case in dataset.cases("train") for row in case.examples)
             blind = BlindAnswers(training, self.labeller)
             for split in splits:
-                self._first[split] = dataset.uri, list(_unanswered(dataset, split, blind))
+                self._first[split] = dataset.uri, _unanswered(dataset, split, blind, self.labeller)
 
     def add_table(self, uri: str, references: str | None) -> list[Split]:
         """Read a table of predictions, and say which splits it answers."""
@@ -167,6 +169,7 @@ def _answered(rows: Sequence[EvaluationRow], texts: Mapping[str, str]) -> list[E
                 row,
                 text=texts[plain_id(row.id)],
                 seen=False,
+                compared=False,
                 controls={k: v for k, v in row.controls.items() if k not in _OF_THE_MODEL},
             )
             for row in rows
@@ -174,7 +177,13 @@ def _answered(rows: Sequence[EvaluationRow], texts: Mapping[str, str]) -> list[E
     )
 
 
-def _unanswered(dataset: Dataset, split: Split, blind: BlindAnswers) -> Iterator[EvaluationRow]:
-    for case in dataset.cases(split):
-        for example in case.examples:
-            yield EvaluationRow.of(case, example, blind.outputs(example.question, example.kind))
+def _unanswered(
+    dataset: Dataset, split: Split, blind: BlindAnswers, labeller: Labeller | None
+) -> list[EvaluationRow]:
+    cases = list(dataset.cases(split))
+    rows = [
+        EvaluationRow.of(case, example, blind.outputs(example.question, example.kind))
+        for case in cases
+        for example in case.examples
+    ]
+    return with_earlier_controls(rows, cases, labeller)

@@ -10,6 +10,7 @@ from repsnet.comparison.held_out import held_out_cases
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Example, Split
 from repsnet.evaluation.controls import DESCRIPTIONS, BlindAnswers
+from repsnet.evaluation.earlier import CHANGE_ACCURACY
 from repsnet.evaluation.results import ControlTest
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.evaluation.scoring import ScoredRun, Scorer
@@ -116,7 +117,8 @@ def compare_rows(
     )
     findings = [name for name in theirs if name.startswith("f1:")]
     core = {f"f1:{name}" for name in labeller.vocabulary.core} if labeller else set()
-    wanted = [FINDINGS_F1 if core.intersection(findings) else "rouge_l", "accuracy", *findings]
+    wanted = [FINDINGS_F1 if core.intersection(findings) else "rouge_l", "accuracy"]
+    wanted += [CHANGE_ACCURACY, *findings]
     scores = [
         PairedScore(
             metric=name,
@@ -172,6 +174,8 @@ def _lost_abilities(new: ModelMetadata, old: ModelMetadata) -> Iterator[str]:
         )
     elif kinds := old.task.kinds_learned - new.task.kinds_learned:
         yield f"The current model answers {min(kinds)} questions, and the candidate does not."
+    if old.task.uses_earlier and not new.task.uses_earlier:
+        yield "The current model compares with an earlier study, and the candidate does not."
     if new.modalities and (modalities := sorted({*old.modalities} - {*new.modalities})):
         yield f"The current model was trained on {', '.join(modalities)}; the candidate was not."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from repsnet.comparison.results import Comparison, PairedDifference, System, Verdict
 from repsnet.comparison.summary import title
 from repsnet.evaluation.constant_baseline import CONSTANT
-from repsnet.evaluation.controls import NEAREST_QUESTION, SHUFFLED
+from repsnet.evaluation.controls import EARLIER_REPORT, NEAREST_QUESTION, SHUFFLED
 from repsnet.evaluation.verdict import FINDINGS_F1
 from repsnet.metrics.normalisation import keeps_negation
 
@@ -13,6 +13,7 @@ _CONTROLS = {
     CONSTANT: "a constant, which is the same for every study",
     NEAREST_QUESTION: "a guess from the question alone",
     SHUFFLED: "its own outputs for other patients' images",
+    EARLIER_REPORT: "a copy of the patient's earlier report",
 }
 _MOST_NAMED = 3
 

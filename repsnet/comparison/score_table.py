@@ -18,7 +18,7 @@ _ACCURACY = ("accuracy", "accuracy_open", "accuracy_closed", "accuracy_seen")
 _TEXT = (*NORMALISED, "clef_bleu")
 _CLINICAL = (
     *("findings_f1_micro", "findings_f1_five", "findings_f1_all", "coded_findings_f1_micro"),
-    *("abnormal_as_normal", "findings_invented", "word_edits"),
+    *("change_accuracy", "abnormal_as_normal", "findings_invented", "word_edits"),
 )
 _STRATEGIES = (
     "no formatting",

@@ -12,7 +12,13 @@ from repsnet.comparison.outputs import HELD_OUT, Outputs
 from repsnet.comparison.results import Estimate, ReferenceMode, Score, SplitSize, System
 from repsnet.data.schema import Split
 from repsnet.evaluation.constant_baseline import CONSTANT, SPECIALISTS
-from repsnet.evaluation.controls import COMPOSED, NEAREST_QUESTION, SHUFFLED
+from repsnet.evaluation.controls import (
+    COMPOSED,
+    EARLIER_REPORT,
+    NEAREST_QUESTION,
+    OTHER_EARLIER,
+    SHUFFLED,
+)
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.evaluation.scoring import Scorer, Statistics, accuracy_statistics, distinct_outputs
 from repsnet.findings.labeller import Labeller
@@ -136,7 +142,7 @@ class SystemScorer:
             scores |= scorer.of_statistics(self._outputs.external.get((uri, split), {}))
         blind = self._blind_controls(split, first, formatting)
         controls = {name: dict.fromkeys(runs, scores) for name, scores in blind.items()}
-        for name in (SHUFFLED, COMPOSED):
+        for name in (SHUFFLED, OTHER_EARLIER, COMPOSED):
             if all(name in rows[0].controls for rows in runs.values()):
                 controls[name] = {
                     seed: scorer.score(rows, [row.controls[name] for row in rows], formatting)
@@ -153,7 +159,7 @@ class SystemScorer:
                 split=split,
                 footing=mode,
                 metric=metric,
-                examples=round(counted) if metric.startswith("accuracy") else len(scorer.positions),
+                examples=round(counted) if "accuracy" in metric else len(scorer.positions),
                 seeds=len(repeats),
                 controls={name: _estimate(one) for name, one in beside.items()},
             )
@@ -167,16 +173,18 @@ class SystemScorer:
     def _blind_controls(
         self, split: Split, rows: Sequence[EvaluationRow], formatting: Formatting
     ) -> dict[str, RunScores]:
-        names = [n for n in rows[0].controls if n.startswith(CONSTANT) or n == NEAREST_QUESTION]
+        others = NEAREST_QUESTION, EARLIER_REPORT
+        names = [name for name in rows[0].controls if name.startswith(CONSTANT) or name in others]
         texts = {name: tuple(row.controls[name] for row in rows) for name in names}
         scorer = self.scorers[split]
         scored = {
             one: scorer.score(rows, one, formatting, as_written=True) for one in set(texts.values())
         }
-        constants = {name: scored[texts[name]] for name in names if name != NEAREST_QUESTION}
+        constants = {name: scored[texts[name]] for name in names if name not in others}
         found = {CONSTANT: self._best_constant(constants, split, formatting)}
-        if texts.get(NEAREST_QUESTION, texts[CONSTANT]) != texts[CONSTANT]:
-            found[NEAREST_QUESTION] = scored[texts[NEAREST_QUESTION]]
+        for name in others:
+            if texts.get(name, texts[CONSTANT]) != texts[CONSTANT]:
+                found[name] = scored[texts[name]]
         return found
 
     def _best_constant(

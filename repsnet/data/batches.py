@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
 
-from PIL import Image
-
 from repsnet.data.download import find_studies, patiently
 from repsnet.data.options import StudyQuery
 from repsnet.data.readers.sr import read_sr
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import decode_study, read_study
 from repsnet.imaging.dicom.pages import PageError
 from repsnet.imaging.dicom.parsing import NoImageError
 from repsnet.imaging.dicom.series import Instance, check_one_study
 from repsnet.imaging.dicom.study import header_of
+from repsnet.imaging.opening import open_study
+from repsnet.imaging.study import StudyImages
 from repsnet.pacs import Pacs, PacsError, PacsInstance
 from repsnet.progress import Progress
 from repsnet.storage import files
@@ -25,13 +24,13 @@ _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _RASTERS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 _NO_SCAN = "DICOM, but no scan"
 
-Frames = list[Image.Image] | str  # or why there are none
+Opened = StudyImages | str  # or why there are none
 
 
 @dataclass(frozen=True)
 class BatchStudy:
     id: str
-    read: Callable[[], Frames]  # in a worker
+    read: Callable[[], Opened]  # in a worker
 
 
 def in_folder(folder: str) -> list[BatchStudy]:
@@ -98,14 +97,14 @@ def _header(uri: str) -> Instance | str | None:
     return (header and header.page) or header
 
 
-def _of_files(uris: list[str]) -> Frames:
+def _of_files(uris: list[str]) -> Opened:
     try:
-        return read_study(uris)
+        return open_study(uris)
     except NoImageError as error:
         return error.kind if isinstance(error, PageError) else _NO_SCAN
 
 
-def _unreported(url: str, study: str) -> Frames:
+def _unreported(url: str, study: str) -> Opened:
     """Nothing is written to a disk. Nobody can take a bad study out of a PACS, so none stops it."""
     pacs = Pacs(url)
 
@@ -118,7 +117,7 @@ def _unreported(url: str, study: str) -> Frames:
         if any(report and report.is_final for report in reports):
             return "it has a verified report"
         images = [(fetch(it), "a file of it") for it in instances if it.is_image]
-        return decode_study(images) if images else "it has no image"
+        return open_study(images) if images else "it has no image"
     except PacsError:
         raise
     except RepsNetError as error:

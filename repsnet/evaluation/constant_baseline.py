@@ -17,7 +17,7 @@ from repsnet.text.answers import normalise_answer
 from repsnet.text.formatting import format_text
 from repsnet.text.words import words
 
-CONSTANT, TEMPLATE = "constant", "constant_template"
+CONSTANT, TEMPLATE, CHANGES = "constant", "constant_template", "constant_changes"
 _FOR_FINDINGS = {
     "micro": "constant_findings",
     "five": "constant_findings_five",
@@ -29,6 +29,7 @@ SPECIALISTS: Mapping[str, str] = {
     "rouge_l": "constant_rouge_l",
     "cider": "constant_cider",
     "clef_bleu": "constant_clef_bleu",
+    "change_accuracy": CHANGES,
     **dict.fromkeys(
         ("word_edits", "abnormal_as_normal", "findings_missed", "findings_invented"), TEMPLATE
     ),
@@ -53,7 +54,9 @@ def most_frequent(answers: Sequence[str]) -> str:
 
 def closed_constants(answers: Sequence[str], labeller: Labeller | None) -> dict[str, str]:
     """The majority answer, under each of the names that `text_constants` uses."""
-    names = [name for name in SPECIALISTS.values() if name not in _FOR_FINDINGS.values()]
+    names = [
+        name for name in SPECIALISTS.values() if name not in (CHANGES, *_FOR_FINDINGS.values())
+    ]
     return dict.fromkeys((CONSTANT, *names, *_finding_groups(labeller)), most_frequent(answers))
 
 

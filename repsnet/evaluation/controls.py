@@ -20,12 +20,14 @@ from repsnet.text.answers import normalise_question
 from repsnet.text.words import split_words
 
 NEAREST_QUESTION, RETRIEVAL, SHUFFLED = "nearest_question", "retrieval", "shuffled"
-COMPOSED = "composed"
+COMPOSED, EARLIER_REPORT, OTHER_EARLIER = "composed", "earlier_report", "other_earlier"
 DESCRIPTIONS: Mapping[str, str] = {
     CONSTANT: "The same answer for every study: for each score, the best on the training data.",
     NEAREST_QUESTION: "The usual answer to the most similar training question, with no image.",
     RETRIEVAL: "The nearest training answer in the model's index.",
     SHUFFLED: "The model, given the images of another patient.",
+    EARLIER_REPORT: "A copy of the patient's earlier report, or the constant where there is none.",
+    OTHER_EARLIER: "The model, given another patient's earlier study and its report.",
     COMPOSED: (
         "The model's own findings, worded with training sentences. It reads the images, so it is "
         "a rival writer, and it equals a model that composes."

@@ -31,6 +31,8 @@ def count_drafts(rows: Sequence[EvaluationRow], labeller: Labeller | None) -> Dr
         return None
     return DraftCounts(
         studies=len(studies),
+        pairs=sum(bool(rows[study[0]].earlier_images) for study in studies),
+        compared=sum(rows[study[0]].compared for study in studies),
         repeat_a_sentence=_drafts_where(_repeats, rows, studies),
         findings=_count_findings(rows, studies, labeller) if labeller else None,
     )
@@ -64,6 +66,7 @@ def _count_findings(
         bool(ours.intersection(row.answered_no) or no.intersection(row.answered_yes))
         for row, ours, no in zip(answered, predicted, denied, strict=True)
     )
+    alone = [study for study in studies if not rows[study[0]].compared]
     has_answers = any(row.answered_yes or row.answered_no for row in answered)
     return FindingCounts(
         abnormal=sum(map(bool, actual)),
@@ -75,7 +78,7 @@ def _count_findings(
         references_contradict_themselves=_overlapping(actual, actual_denied),
         contradict_answers=against_answers if has_answers else None,
         placeholders=_drafts_where(labeller.has_placeholder, rows, studies),
-        comparisons=_drafts_where(labeller.compares, rows, studies),
+        comparisons=_drafts_where(labeller.compares, rows, alone),
     )
 
 

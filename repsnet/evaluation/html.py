@@ -20,6 +20,7 @@ TITLES = {
     "coded_findings_f1_micro": "MeSH findings F1, micro",
     "coded_findings_f1_macro": "MeSH findings F1, macro",
     "coded_findings_f1_five": "MeSH findings F1, the five",
+    "change_accuracy": "Change named right",
     "abnormal_as_normal": "Abnormal studies drafted as normal",
     "findings_missed": "Findings missed",
     "findings_invented": "Findings invented per draft",
@@ -35,6 +36,8 @@ CONTROL_TITLES = {
     "nearest_question": "Nearest question",
     "retrieval": "Retrieval alone",
     "shuffled": "Shuffled images",
+    "earlier_report": "Earlier report, copied",
+    "other_earlier": "Another patient's earlier study",
     "composed": "Composed",
 }
 Point = tuple[float, float]

@@ -23,7 +23,7 @@ from repsnet.metrics.alignment import rouge_l
 from repsnet.metrics.corpus import tokenise
 
 _THUMBNAIL = (320, 320)
-_MAIN = ("accuracy", "findings_f1_micro", "bleu_4", "rouge_l", "cider")
+_MAIN = ("accuracy", "findings_f1_micro", "change_accuracy", "bleu_4", "rouge_l", "cider")
 _WRONG_ANSWERS, _WORST_TEXTS, _RANDOM_TEXTS = 12, 8, 8
 
 Mark = Literal["found", "missed", "invented"]
@@ -106,6 +106,7 @@ class TextPair:
     draft: Sequence[MarkedSpan]
     missed: Sequence[str]
     invented: Sequence[str]
+    changes: Sequence[tuple[str, str, str]] = ()  # a finding, the reference's and the draft's
 
 
 def wrong_answers(rows: Sequence[EvaluationRow]) -> list[EvaluationRow]:
@@ -115,11 +116,13 @@ def wrong_answers(rows: Sequence[EvaluationRow]) -> list[EvaluationRow]:
 
 
 def worst_texts(rows: Sequence[EvaluationRow], labeller: Labeller | None) -> list[TextPair]:
-    """The worst drafts, by the number of wrong findings and then by ROUGE-L."""
+    """The worst drafts, by the number of wrong findings or changes, and then by ROUGE-L."""
 
     def quality(row: EvaluationRow) -> tuple[int, float]:
         errors = labeller.present(row.text) ^ labeller.present(row.reference) if labeller else ()
-        return -len(errors), rouge_l(tokenise(row.text), tokenise(row.reference))
+        changes = _changes(row, labeller) if labeller and row.earlier_images else ()
+        wrong = {*errors, *(name for name, actual, predicted in changes if actual != predicted)}
+        return -len(wrong), rouge_l(tokenise(row.text), tokenise(row.reference))
 
     ranked = sorted((row for row in rows if row.is_text), key=quality)
     return [text_pair(row, labeller) for row in ranked[:_WORST_TEXTS]]
@@ -142,7 +145,15 @@ def text_pair(row: EvaluationRow, labeller: Labeller | None) -> TextPair:
         _marked(row.text, actual, "invented", labeller),
         sorted(actual - predicted),
         sorted(predicted - actual),
+        _changes(row, labeller) if row.earlier_images else (),
     )
+
+
+def _changes(row: EvaluationRow, labeller: Labeller) -> list[tuple[str, str, str]]:
+    actual, predicted = labeller.changes(row.reference), labeller.changes(row.text)
+    return [
+        (name, actual.get(name, ""), predicted.get(name, "")) for name in sorted(actual | predicted)
+    ]
 
 
 def _marked(text: str, in_other: Set[str], error: Mark, labeller: Labeller) -> list[MarkedSpan]:

@@ -49,13 +49,15 @@ class FindingCounts(BaseModel):
     references_contradict_themselves: int  # read the same way, as a measure of false alarms
     contradict_answers: int | None  # None if there are no closed answers about findings
     placeholders: int
-    comparisons: int
+    comparisons: int  # drafts that compare, though no earlier study was read
 
 
 class DraftCounts(BaseModel):
     """A draft is all of a study's generated text."""
 
     studies: int
+    pairs: int = 0  # the studies that have an earlier one
+    compared: int = 0  # of those, the ones whose earlier study the system read
     repeat_a_sentence: int
     findings: FindingCounts | None  # None without a vocabulary
 
@@ -76,7 +78,7 @@ class Scores(BaseModel):
     vocabulary: str | None = None  # the name of the one that every findings score is by
     findings: list[FindingScore] = []  # by our labeller
     coded_findings: list[FindingScore] = []  # against the dataset's MeSH codes
-    compares_with_earlier_study: int = 0  # drafts that say "unchanged" and the like
+    compares_with_earlier_study: int = 0  # as `FindingCounts.comparisons`
     warnings: list[str] = []
 
 

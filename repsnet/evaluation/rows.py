@@ -1,13 +1,14 @@
 """The predictions table: one row per example, with the model's and each control's output."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from repsnet.data.schema import Case, Example, Kind
+from repsnet.data.schema import Case, Example, Kind, Study
+from repsnet.inference.replies import UNITS, KeySlice
 
 KIND, VERSION = "evaluation", 2
 PREDICTIONS, SCORES, REPORT, RADEVAL = (
@@ -35,6 +36,10 @@ _SCHEMA = pa.schema(
         ("answered_yes", pa.list_(pa.string())),
         ("answered_no", pa.list_(pa.string())),
         ("images", pa.list_(pa.string())),
+        ("captions", pa.list_(pa.string())),
+        ("earlier_images", pa.list_(pa.string())),
+        ("earlier_report", pa.string()),
+        ("compared", pa.bool_()),
         ("metadata", pa.map_(pa.string(), pa.string())),
     ]
 )
@@ -56,13 +61,24 @@ class EvaluationRow:
     seen: bool = False  # whether RepsNet's protocol keeps the row
     answered_yes: Sequence[str] = ()  # findings, by the closed answers beside a text
     answered_no: Sequence[str] = ()
-    images: Sequence[str] = ()  # hashes
+    images: Sequence[str] = ()  # hashes: the still images, and a slice of each series
+    captions: Sequence[str] = ()  # which slice each is; "" for a still image
+    earlier_images: Sequence[str] = ()  # as `images`; none if there is no earlier study
+    earlier_report: str | None = None
+    compared: bool = False  # the system read the earlier study
     metadata: Mapping[str, str] = field(default_factory=dict)
     controls: Mapping[str, str] = field(default_factory=dict)  # name -> output
 
     @classmethod
-    def of(cls, case: Case, example: Example, controls: Mapping[str, str]) -> "EvaluationRow":
-        """A dataset's example, with no output yet."""
+    def of(
+        cls,
+        case: Case,
+        example: Example,
+        controls: Mapping[str, str],
+        slices: Sequence[KeySlice] = (),
+    ) -> "EvaluationRow":
+        """A dataset's example, with no output yet. A series is shown by its first of `slices`."""
+        shown, earlier = list(_shown(case.study, slices)), case.study.earlier
         return cls(
             id=example.id,
             text="",
@@ -74,7 +90,10 @@ class EvaluationRow:
             alternatives=example.alternatives,
             answer_type=example.answer_type,
             category=example.category,
-            images=[image.sha256 for image in case.study.images],
+            images=[sha256 for sha256, _ in shown],
+            captions=[caption for _, caption in shown],
+            earlier_images=[one.sha256 for one in earlier.study.key_images] if earlier else [],
+            earlier_report=earlier.report if earlier else None,
             metadata=dict(case.study.metadata),
             controls=controls,
         )
@@ -87,6 +106,17 @@ class EvaluationRow:
     def is_short_answer(self) -> bool:
         """Whether the row counts towards accuracy, as a VQA benchmark's "open" questions do."""
         return self.kind != "open" or self.answer_type is not None
+
+
+def _shown(study: Study, slices: Sequence[KeySlice]) -> Iterator[tuple[str, str]]:
+    for image in study.images:
+        yield image.sha256, ""
+    for number, series in enumerate(study.series):
+        indices = [position.index for position in series.positions]
+        keys = [one.index for one in slices if one.series == number]
+        at = indices.index(keys[0]) if keys else len(indices) // 2
+        caption = f"{'key ' * bool(keys)}{UNITS[series.axis]} {indices[at] + 1} of {series.length}"
+        yield series.slices[at].sha256, caption
 
 
 def identity(rows: Sequence[EvaluationRow]) -> list[tuple[object, ...]]:

@@ -6,6 +6,7 @@ from functools import cache
 
 from repsnet.evaluation.constant_baseline import CONSTANT, SPECIALISTS
 from repsnet.evaluation.drafts import by_study, sections
+from repsnet.evaluation.earlier import CHANGE_ACCURACY, change_statistics
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.findings.labeller import Labeller
 from repsnet.findings.vocabulary import load_vocabulary
@@ -24,7 +25,7 @@ from repsnet.text.answers import is_correct, normalise_answer
 
 Statistics = dict[str, Statistic]
 # Prefixes of the metrics that are computed per study, not per section.
-BY_STUDY = ("coded_", "abnormal_as_normal", "findings_missed", "findings_invented")
+BY_STUDY = ("coded_", "abnormal_as_normal", "findings_missed", "findings_invented", CHANGE_ACCURACY)
 
 
 class Scorer:
@@ -58,7 +59,7 @@ class Scorer:
             f1 = findings_statistics(predicted, self._coded, self.labeller.vocabulary)
             coded = {f"coded_{name}": one for name, one in f1.items() if not name.endswith("_all")}
             statistics |= self.spread(coded, [study[0] for study in self._coded_studies])
-        return statistics
+        return statistics | change_statistics(self.rows, outputs, self.labeller)
 
     def per_finding(self, outputs: Sequence[str]) -> tuple[list[FindingScore], list[FindingScore]]:
         """Per-finding scores against the references, and against the MeSH codes."""

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from repsnet.evaluation.constant_baseline import CONSTANT
+from repsnet.evaluation.controls import OTHER_EARLIER
 from repsnet.evaluation.drafts import count_drafts
+from repsnet.evaluation.earlier import CHANGE_ACCURACY
 from repsnet.evaluation.results import Control, DraftCounts, Scores, Subgroup
 from repsnet.evaluation.rows import EvaluationRow
 from repsnet.evaluation.scoring import BY_STUDY, ScoredRun, Statistics, distinct_outputs
 from repsnet.evaluation.verdict import control_tests, explain, failures, verdict
-from repsnet.metrics.jackknife import Jackknife, RunScore, intervals, vs_control
+from repsnet.metrics.jackknife import LEVEL, Jackknife, RunScore, intervals, vs_control
 from repsnet.metrics.statistic import values
 from repsnet.text.answers import normalise_answer
 
@@ -108,11 +110,27 @@ def score_warnings(rows: Sequence[EvaluationRow], scores: Scores) -> list[str]:
         warnings.append(f"Empty outputs: {empty:,} of {len(rows):,}. They are scored as they are.")
     if scores.drafts:
         warnings += _draft_errors(scores.drafts)
+    warnings += _unbeaten_changes(scores)
     if scores.owners == 1:
         warnings.append("All rows are of one patient or study: no intervals, no shuffled control.")
     elif scores.owners < FEW_OWNERS:
         warnings.append(f"Only {scores.owners} patients or studies: the intervals are rough.")
     return warnings
+
+
+def _unbeaten_changes(scores: Scores) -> Iterator[str]:
+    if CHANGE_ACCURACY not in scores.metrics or not (scores.drafts and scores.drafts.compared):
+        return
+    rivals = {CONSTANT: "a constant", OTHER_EARLIER: "with another patient's earlier study"}
+    for name, rival in rivals.items():
+        if control := scores.controls.get(name):
+            gap = control.differences.get(CHANGE_ACCURACY)
+            if not (gap and gap.value > 0 and gap.p_value < LEVEL):
+                ours, theirs = (one.metrics[CHANGE_ACCURACY] for one in (scores, control))
+                yield (
+                    f"The drafts name changes not detectably better than {rival}: {ours:.3f} are "
+                    f"right, against {theirs:.3f}."
+                )
 
 
 def _low_diversity(rows: Sequence[EvaluationRow], noun: str) -> Iterator[str]:
@@ -133,7 +151,7 @@ def _draft_errors(drafts: DraftCounts) -> Iterator[str]:
         errors = {
             "state a finding and also deny it": counts.contradict_themselves,
             "contradict their closed answers": counts.contradict_answers,
-            "compare with an earlier study, which no model was shown": counts.comparisons,
+            "compare with an earlier study, though none was read": counts.comparisons,
             "hold a placeholder": counts.placeholders,
         }
     for error, count in (errors | {"repeat a sentence": drafts.repeat_a_sentence}).items():

@@ -10,7 +10,9 @@ from repsnet.evaluation.constant_baseline import (
 )
 from repsnet.evaluation.controls import (
     COMPOSED,
+    EARLIER_REPORT,
     NEAREST_QUESTION,
+    OTHER_EARLIER,
     RETRIEVAL,
     SHUFFLED,
     peers,
@@ -28,7 +30,7 @@ from repsnet.metrics.jackknife import LEVEL, Jackknife, vs_control
 from repsnet.metrics.statistic import Difference, Statistic, mean
 
 FINDINGS_F1 = "findings_f1_micro"
-BLIND = (CONSTANT, NEAREST_QUESTION, SHUFFLED)  # the controls that never see the study's image
+BLIND = (CONSTANT, NEAREST_QUESTION, SHUFFLED, EARLIER_REPORT)  # they never see the study's image
 
 
 def control_tests(rows: Sequence[EvaluationRow], scores: Scores) -> list[ControlTest]:
@@ -58,7 +60,7 @@ def _is_informative(control: str, subject: Subject, rows: Sequence[EvaluationRow
     if control == NEAREST_QUESTION:  # for a report's fields, it is only another constant
         closed = (row.controls for row in rows if not row.is_text)
         return subject == "answers" and any(one[control] != one[CONSTANT] for one in closed)
-    return control != COMPOSED  # it words the same findings and answers
+    return control not in (COMPOSED, OTHER_EARLIER)  # these rest on the same images
 
 
 def _outcome(difference: Difference | None) -> Outcome:
@@ -92,6 +94,7 @@ def explain(test: ControlTest) -> str:
         CONSTANT: "are not detectably better than a constant",
         NEAREST_QUESTION: "are not detectably better than a guess from the question alone",
         SHUFFLED: "may not depend on the image, as they do not beat the shuffled control",
+        EARLIER_REPORT: "are not detectably better than a copy of the earlier report",
     }[test.control]
     score = in_sentence(title(test.metric, short=True))
     return f"The {test.subject} {claim}: {score} is {ours}, against {theirs}."

@@ -19,6 +19,7 @@ FINDING = _code("121071", "DCM", "Finding")
 IMPRESSION = _code("121073", "DCM", "Impression")
 SOURCE = _code("121324", "DCM", "Source image")
 STUDY = _code("113014", "DCM", "Study")
+CHANGE = "Change since the earlier study"  # it has no code
 PRESENCE = {  # DICOM's context group 240
     "present": _code("52101004", "SCT", "Present"),
     "possible": _code("373068000", "SCT", "Undetermined"),

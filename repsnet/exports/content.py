@@ -9,7 +9,8 @@ from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
 from repsnet.exports.reviewed import ReviewedReport, ReviewedSection, ReviewedSentence, plain
 from repsnet.exports.statuses import UNCONFIRMED_NOTE, is_positive, marked, status_text
-from repsnet.inference.replies import NOTICE, PlannedFinding
+from repsnet.inference.replies import NOTICE, KeySlice, PlannedFinding, SeriesRead
+from repsnet.inference.slices import read_text, slices_text
 
 MAX_CHARACTERS = 200_000  # of a whole report; FHIR allows a string a megabyte
 
@@ -40,6 +41,7 @@ class ExportLine:
     drafted: str  # "" for a finding that was not assessed, and for a given answer
     confidence: float | None  # of `drafted`
     model: str
+    slices: tuple[KeySlice, ...] = ()  # that speak for a closed answer as it stands
 
     @property
     def remark(self) -> str:
@@ -54,11 +56,6 @@ class ExportLine:
         """The text, with a mark after each sentence that nobody vouches for."""
         return marked(self.text, [sentence.end for sentence in self.sentences if sentence.pending])
 
-    @property
-    def said(self) -> list[str]:
-        """The marked text, and the remark in brackets; at least one of them."""
-        return [text for text in (self.marked, self.remark and f"[{self.remark}]") if text]
-
 
 @dataclass(frozen=True)
 class ExportContent:
@@ -69,7 +66,20 @@ class ExportContent:
     context: str
     lines: tuple[ExportLine, ...]
     warnings: tuple[str, ...]
+    series: tuple[SeriesRead, ...] = ()
+    compared: bool = False
     notice: str = NOTICE
+
+    @property
+    def read(self) -> list[str]:
+        """What the model read, beyond still images."""
+        parts = [*read_text(self.series), *["the earlier study"] * self.compared]
+        return [f"The model read {part}." for part in parts]
+
+    def said(self, line: ExportLine) -> list[str]:
+        """The line's marked text, its slices and its remark; at least one of them."""
+        slices = line.slices and f"(seen on {slices_text(line.slices, self.series)})"
+        return [text for text in (line.marked, slices, line.remark and f"[{line.remark}]") if text]
 
     @property
     def models(self) -> list[str]:
@@ -103,7 +113,9 @@ def content_of(report: ReviewedReport, serving: str, context: str) -> ExportCont
     if serving != model:
         warnings.append(f"The service now runs another model, {serving}.")
     template = one_line(report.template)
-    return ExportContent(model, template, plain(context), lines, tuple(dict.fromkeys(warnings)))
+    read = tuple(report.series), report.compared
+    distinct = tuple(dict.fromkeys(warnings))
+    return ExportContent(model, template, plain(context), lines, distinct, *read)
 
 
 def heading_of(title: str) -> str:
@@ -132,6 +144,7 @@ def _line(section: ReviewedSection, i: int, model: str) -> ExportLine:
     finding, sentences = _finding(section), tuple(section.sentences())
     drafted = status_text(planned) if planned else plain(answer.answer)
     modelled = not answer.given and not (planned and planned.status == "not assessed")
+    stands = is_positive(finding) if finding else section.text == plain(section.latest.answer)
     return ExportLine(
         title=one_line(section.title) or one_line(question),
         question=question,
@@ -143,6 +156,7 @@ def _line(section: ReviewedSection, i: int, model: str) -> ExportLine:
         drafted=drafted if modelled else "",
         confidence=answer.confidence if modelled else None,
         model=model if section.model is None else _fingerprint(section.model),
+        slices=tuple(section.latest.slices) if stands else (),
     )
 
 
@@ -153,7 +167,8 @@ def _finding(section: ReviewedSection) -> PlannedFinding | None:
         return None
     probability = planned.probability if is_positive(planned) and not section.decision else None
     status = section.decision or planned.status
-    return PlannedFinding(name=one_line(planned.name), status=status, probability=probability)
+    name = one_line(planned.name)
+    return PlannedFinding(name=name, status=status, probability=probability, change=section.change)
 
 
 def _status(section: ReviewedSection, sentences: tuple[ReviewedSentence, ...]) -> Status:
@@ -165,7 +180,8 @@ def _status(section: ReviewedSection, sentences: tuple[ReviewedSentence, ...]) -
         if not section.decided:
             return "drafted"
         planned = answer.finding
-        if section.decision != planned.status if planned else section.text != drafted:
+        decision = section.decision, section.change
+        if decision != (planned.status, planned.change) if planned else section.text != drafted:
             return "edited"
         return "given" if section.latest.given else "confirmed"
     by_hand = section.correction is not None and section.text != drafted

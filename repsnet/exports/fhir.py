@@ -11,7 +11,7 @@ from repsnet.exports.content import ExportContent, ExportLine
 from repsnet.exports.signed import SignedReport
 from repsnet.exports.study_identity import StudyIdentity
 from repsnet.exports.text import as_final_text, as_text, stamp
-from repsnet.findings.vocabulary import Code
+from repsnet.findings.vocabulary import Change, Code
 
 _Element = dict[str, object]
 _Tag = Callable[[str], str]  # the study's value of a DICOM keyword
@@ -56,6 +56,7 @@ def as_final_fhir(report: SignedReport) -> str:
             "category": [_IMAGING],
             "code": _coded(finding.code, finding.title),
             "valueCodeableConcept": _coded(codes.PRESENCE[finding.status], finding.status),
+            **_change(finding.change),
             **_subject(tag),
         }
         for i, finding in enumerate(findings, start=1)
@@ -141,7 +142,19 @@ def _observation(name: str, line: ExportLine, device: str) -> _Element:
         observation["valueString"] = line.marked
     if line.remark:
         observation["note"] = [{"text": line.remark}]
-    return observation
+    return observation | _change(line.finding.change if line.finding else None)
+
+
+def _change(change: Change | None) -> _Element:
+    """As a component. The standard's interpretations have a code for only two of the five."""
+    if change is None:
+        return {}
+    component = {"code": {"text": codes.CHANGE}, "valueCodeableConcept": {"text": change}}
+    element: _Element = {"component": [component]}
+    if code := {"better": "B", "worse": "W"}.get(change):
+        system = f"{_HL7}/v3-ObservationInterpretation"
+        element["interpretation"] = [_concept(system, code, change.capitalize())]
+    return element
 
 
 def _subject(tag: _Tag) -> _Element:

@@ -14,9 +14,10 @@ from repsnet.exports.oru import as_oru
 from repsnet.exports.reviewed import ReviewedReport
 from repsnet.exports.revision import current_warnings
 from repsnet.exports.signed import SignedReport
-from repsnet.exports.study_identity import File, origin_of, study_digest
+from repsnet.exports.study_identity import origin_of
 from repsnet.exports.text import as_final_json, as_final_text, as_json, as_text
-from repsnet.imaging.decode import decode_study
+from repsnet.imaging.opening import open_study
+from repsnet.imaging.sources import GivenFile
 from repsnet.models.task import Task
 
 Format = Literal["text", "json", "fhir", "sr", "rows"]
@@ -42,7 +43,7 @@ class Export:
 def export(
     report: ReviewedReport,
     form: Format,
-    files: Sequence[File],
+    files: Sequence[GivenFile],
     *,
     serving: str,
     task: Task,
@@ -52,7 +53,7 @@ def export(
     """The report as a file. `serving` and `task` are those of the model in service."""
     check_length(report, context)
     study, now = origin_of(files), datetime.now(UTC)
-    if files and report.study not in (None, study_digest(files)):
+    if files and report.study not in (None, study.digest):
         raise RepsNetError(
             "image: these are not the files that the report was drafted from. Send the same "
             "ones, unchanged, or draft a report from these."
@@ -67,7 +68,8 @@ def export(
     elif form == "rows":
         from repsnet.exports.training_rows import as_rows  # and so is pyarrow
 
-        data = as_rows(content, task, study, now, decode_study(files, most_pixels), stem)
+        images = open_study(files, lazy_stills=True) if files else None
+        data = as_rows(content, task, study, now, images, stem, most_pixels)
     else:
         write = {"text": as_text, "json": as_json, "fhir": as_fhir}[form]
         data = write(content, study, now).encode()

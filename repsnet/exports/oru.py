@@ -61,6 +61,8 @@ def _results(report: SignedReport) -> Iterator[_Result]:
         name = _coded(finding.code) if finding.code else _local(finding.title)
         if not report.addenda:  # which may have overruled it
             yield "CWE", name, _coded(codes.PRESENCE[finding.status])
+            if finding.change:
+                yield "CWE", _local(f"{codes.CHANGE}: {finding.title}"), _local(finding.change)
     for addendum in report.addenda:
         yield from _lines(codes.ADDENDUM, addendum.text)
 

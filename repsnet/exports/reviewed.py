@@ -7,8 +7,10 @@ from typing import Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from repsnet.findings.check import Basis
+from repsnet.findings.check import Basis, Change
+from repsnet.inference.planning import given_change
 from repsnet.inference.replies import Answer, FindingStatus, Report, Section, Sentence
+from repsnet.inference.slices import slices_of
 from repsnet.text.answers import normalise_answer
 from repsnet.text.sentences import sentence_spans
 
@@ -111,6 +113,14 @@ class ReviewedSection(Section):
         said = normalise_answer(self.text.partition(",")[0])  # attributes may follow: "yes, left"
         return finding.status if self.correction is None else _DECISIONS.get(said)
 
+    @property
+    def change(self) -> Change | None:
+        """A finding's change as it stands. A correction may name it: "yes, worse"."""
+        finding = self.latest.finding
+        if finding is None or self.correction is None:
+            return finding.change if finding else None
+        return given_change(self.text, self.decision, finding) if self.decision else None
+
     def sentences(self) -> list[ReviewedSentence]:
         """An open section's sentences. One that the service did not write is the reader's."""
         if self.answer.kind == "closed":
@@ -160,6 +170,14 @@ class ReviewedReport(StudyReport):
     model_config = ConfigDict(extra="forbid")
 
     sections: list[ReviewedSection] = Field(min_length=1, max_length=MAX_SECTIONS)  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _slices_lie_in_their_series(self) -> Self:
+        answers = (one for it in self.sections for one in (it.answer, it.latest))
+        for key in (key for answer in answers for key in slices_of(answer)):
+            if not (0 <= key.series < len(self.series) and key.index >= 0):
+                raise ValueError("its `slices` do not fit its `series`. Send both as they came")
+        return self
 
     @property
     def characters(self) -> int:

@@ -8,7 +8,7 @@ from repsnet.exports.statuses import YES_OR_NO
 from repsnet.findings.check import Checker, Plan, Statement
 from repsnet.inference.contradictions import CONTRADICTION, contradictions
 from repsnet.inference.planning import given_answers
-from repsnet.inference.replies import Answer, Report, Section
+from repsnet.inference.replies import Answer, PlannedFinding, Report, Section
 from repsnet.inference.rewriting import rewrite
 from repsnet.models.task import Task
 from repsnet.text.sentences import join_sentences
@@ -101,6 +101,10 @@ def _readers_sentences(section: ReviewedSection) -> list[str]:
 def _current_answer(section: ReviewedSection) -> Answer:
     """The section's current text or decision, as a bare answer."""
     answer, said = section.answer, YES_OR_NO.get(section.decision, section.text)
-    return Answer(
+    bare = Answer(
         question=answer.question, answer=said, confidence=1, kind=answer.kind, given=section.decided
     )
+    if section.change and (finding := section.latest.finding):
+        status = section.decision or finding.status
+        bare.finding = PlannedFinding(name=finding.name, status=status, change=section.change)
+    return bare

@@ -15,7 +15,7 @@ from repsnet.exports import codes
 from repsnet.exports.content import ExportLine, content_of, heading_of
 from repsnet.exports.reviewed import ReviewedReport, plain
 from repsnet.exports.statuses import is_positive
-from repsnet.findings.vocabulary import Code
+from repsnet.findings.vocabulary import Change, Code
 from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import Answer, FindingStatus, PlannedFinding
 from repsnet.models.task import Task
@@ -68,6 +68,7 @@ class SignedFinding(BaseModel):
     status: FindingStatus
     decided: bool  # by the reader; else the model flagged it, and the signed text states it
     code: Code | None = None
+    change: Change | None = None  # since the earlier study
 
 
 class SignedReport(BaseModel):
@@ -112,7 +113,9 @@ class SignedReport(BaseModel):
     def answers(self) -> list[str]:
         """A line for each closed section and each finding."""
         closed = [(it.title, it.text) for it in self.sections if it.kind == "closed"]
-        closed += [(it.title, it.status) for it in self.findings]
+        closed += [
+            (it.title, ", ".join(filter(None, (it.status, it.change)))) for it in self.findings
+        ]
         return [f"{heading_of(title)} {answer}" for title, answer in closed]
 
 
@@ -167,10 +170,12 @@ def _stated(text: str, task: Task) -> set[str]:
 def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[SignedFinding]:
     """The reader's decisions, and the model's flags that the reader has left in the text.
 
-    The model's "absent" is left out: a reader who types a finding need not also tick it.
+    The model's "absent" is left out: a reader who types a finding need not also tick it. A change
+    is kept if the text has it, or if the reader chose it and the text has no other.
     """
     known = {it.name: it for it in task.vocabulary.findings} if task.vocabulary else {}
     stated = _stated(text or "", task)
+    changes = task.labeller.changes(text or "") if task.labeller else {}
     flags = [(line, line.finding) for line in lines if line.finding]
     flags = [(line, finding) for line, finding in flags if finding.status != "not assessed"]
     found: dict[str, SignedFinding] = {}
@@ -178,7 +183,10 @@ def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[Sig
         decided = line.finding is not None and line.status != "drafted"
         entry = known.get(finding.name)
         struck = entry and text is not None and finding.name not in stated
-        if finding.name not in found and (decided or (is_positive(finding) and not struck)):
+        unwritten = finding.change if text is None or line.status in ("edited", "given") else None
+        change = finding.change if changes.get(finding.name, unwritten) == finding.change else None
+        flagged = is_positive(finding) and not struck
+        if finding.name not in found and (decided or flagged or change):
             found[finding.name] = SignedFinding(
                 name=finding.name,
                 title=line.title if line.finding else finding.name,
@@ -186,6 +194,7 @@ def _findings(lines: list[ExportLine], text: str | None, task: Task) -> list[Sig
                 status=finding.status,
                 decided=decided,
                 code=entry.code if entry else None,
+                change=change,
             )
     return list(found.values())
 

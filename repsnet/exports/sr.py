@@ -36,10 +36,13 @@ def as_sr(content: ExportContent, study: StudyIdentity) -> bytes:
     tags = {keyword: study.tag(keyword) for keyword in (*STUDY_TAGS, "StudyInstanceUID")}
     # The libraries' warnings quote the patient's tags.
     with suppress_logs(), translate_errors(study.instances[0].file):
-        texts = (" ".join([line.heading, *line.said]) for line in content.lines)
+        texts = (" ".join([line.heading, *content.said(line)]) for line in content.lines)
         items = [
             *_models(content.models),
-            *(_text(codes.COMMENT, note) for note in (content.notice, *content.legend)),
+            *(
+                _text(codes.COMMENT, note)
+                for note in (content.notice, *content.read, *content.legend)
+            ),
             *(_text(codes.COMMENT, f"Warning: {warning}") for warning in content.warnings),
             *([_text(codes.HISTORY, content.context)] if content.context else []),
             _container(codes.FINDINGS, (_text(codes.FINDING, text) for text in texts)),

@@ -23,12 +23,18 @@ def is_positive(finding: PlannedFinding) -> bool:
     return finding.status in ("present", "possible")
 
 
+def is_notable(finding: PlannedFinding) -> bool:
+    """Whether it gets a line of its own: it is there, or it was."""
+    return is_positive(finding) or finding.change is not None
+
+
 def status_text(finding: PlannedFinding) -> str:
-    """A status such as "possible (31%)". Only a positive has a number: it would reassure."""
-    if finding.probability is None or not is_positive(finding):
-        return finding.status
-    percent = math.floor(finding.probability * 100 + 1e-9)  # down, so that 100% means certain
-    return f"{finding.status} ({percent or 'under 1'}%)"
+    """Such as "possible (31%), new". Only a positive has a number: it would reassure."""
+    text: str = finding.status
+    if finding.probability is not None and is_positive(finding):
+        percent = math.floor(finding.probability * 100 + 1e-9)  # down, so that 100% means certain
+        text += f" ({percent or 'under 1'}%)"
+    return f"{text}, {finding.change}" if finding.change else text
 
 
 def skill_text(skill: Skill) -> str:

@@ -1,13 +1,14 @@
 """A report as plain text, and as JSON."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 from repsnet.exports.content import ExportContent, ExportLine, heading_of
 from repsnet.exports.signed import Signature, SignedReport
-from repsnet.exports.statuses import is_positive
+from repsnet.exports.statuses import is_notable
 from repsnet.exports.study_identity import LABELS, StudyIdentity
+from repsnet.imaging.limits import MOST_IMAGES
 
 HEADING, FINAL_HEADING = "PRELIMINARY REPORT", "FINAL REPORT"
 
@@ -20,16 +21,17 @@ def as_text(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
         [HEADING, content.notice],
         [
             *(f"{LABELS[keyword]}: {value}" for keyword, value in study.identity.items()),
-            *(f"Image: {name} (SHA-256 {sha[:_SHORT_DIGEST]})" for name, sha in study.images),
+            *_images(study),
+            *content.read,
         ],
         [f"Warning: {warning}" for warning in content.warnings],
         [f"Context: {content.context}"] if content.context else [],
     ]
     for line in content.lines:
         if not line.finding:
-            parts = [line.heading, *line.said]
+            parts = [line.heading, *content.said(line)]
             blocks.append([" ".join(parts)] if line.kind == "closed" else parts)
-    blocks += [list(_findings(content.lines)), content.legend]
+    blocks += [list(_findings(content)), content.legend]
     blocks.append(
         [
             *(f"Drafted by repsnet model {model}" for model in content.models),
@@ -66,12 +68,18 @@ def _joined(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _findings(lines: Sequence[ExportLine]) -> Iterator[str]:
-    """A line for each that is positive or the reader's; then one for each other status."""
+def _images(study: StudyIdentity) -> list[str]:
+    if len(study.images) > MOST_IMAGES:  # a series
+        return [f"Images: {len(study.images):,} files (digest {study.digest[:_SHORT_DIGEST]})"]
+    return [f"Image: {name} (SHA-256 {sha[:_SHORT_DIGEST]})" for name, sha in study.images]
+
+
+def _findings(content: ExportContent) -> Iterator[str]:
+    """A line for each that is notable or the reader's; then one for each other status."""
     others: dict[str, list[str]] = {"absent": [], "not assessed": []}
-    for line in lines:
-        if line.finding and (is_positive(line.finding) or line.remark):
-            yield " ".join([line.heading, *line.said])
+    for line in content.lines:
+        if line.finding and (is_notable(line.finding) or line.remark):
+            yield " ".join([line.heading, *content.said(line)])
         elif line.finding:
             others[line.finding.status].append(line.title)
     for status, titles in others.items():
@@ -90,6 +98,8 @@ def as_json(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
         "exported": stamp(now),
         "dicom": study.identity,
         "images": [{"name": name, "sha256": sha256} for name, sha256 in study.images],
+        "series": [one.model_dump() for one in content.series],
+        "compared": content.compared,
         "context": content.context,
         "warnings": content.warnings,
         "sections": [_section(line) for line in content.lines],
@@ -98,12 +108,13 @@ def as_json(content: ExportContent, study: StudyIdentity, now: datetime) -> str:
 
 
 def _section(line: ExportLine) -> dict[str, object]:
-    finding = line.finding and line.finding.model_dump(include={"name", "status", "probability"})
+    finding = line.finding and line.finding.model_dump(exclude={"attributes", "skill"})
     sentences = [
         {"text": line.text[it.start : it.end], "basis": it.basis, "confirmed": it.confirmed}
         for it in line.sentences
     ]
-    return vars(line) | {"finding": finding, "sentences": sentences}
+    slices = [one.model_dump() for one in line.slices]
+    return vars(line) | {"finding": finding, "sentences": sentences, "slices": slices}
 
 
 def stamp(now: datetime) -> str:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from PIL import Image
-
-from repsnet.data.images import pixel_hash
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import ExportContent, ExportLine
 from repsnet.exports.statuses import YES_OR_NO
 from repsnet.exports.study_identity import StudyIdentity
 from repsnet.exports.text import as_text
+from repsnet.exports.training_images import image_files
+from repsnet.imaging.study import StudyImages
 from repsnet.inference.contradictions import contradictions
 from repsnet.inference.replies import Answer
 from repsnet.models.task import Task
@@ -29,8 +28,9 @@ def as_rows(
     task: Task,
     study: StudyIdentity,
     now: datetime,
-    images: Sequence[Image.Image],
+    images: StudyImages | None,
     folder: str,
+    most_pixels: float,
 ) -> bytes:
     """A zip of images and JSON Lines. A CSV cell cannot be both spreadsheet-safe and lossless."""
     if not images:
@@ -46,16 +46,13 @@ def as_rows(
     if contradiction := next(contradictions(answers, task), None):
         raise RepsNetError(f"report: {contradiction} Settle that before a model learns from it.")
     zipped = io.BytesIO()
-    with zipfile.ZipFile(zipped, "w") as archive:
-        paths: list[str] = []
-        for image in images:  # as the model saw them, and without any tags
-            path = f"images/{pixel_hash(image)[:16]}.png"
-            if path not in paths:
-                paths.append(path)
-                png = io.BytesIO()
-                image.save(png, "PNG", compress_level=3)
-                archive.writestr(f"{folder}/{path}", png.getvalue())
-        columns = _study_columns(content, study, paths)
+    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        named: dict[str, str] = {}  # by path
+        for name, path, data in image_files(images, most_pixels):
+            if path not in named:
+                named[path] = name
+                archive.writestr(f"{folder}/{path}", data)
+        columns = _study_columns(content, study, list(dict.fromkeys(named.values())))
         rows = [json.dumps(columns | _answer_columns(line), ensure_ascii=False) for line in lines]
         archive.writestr(f"{folder}/rows.jsonl", "".join(f"{row}\n" for row in rows))
         archive.writestr(f"{folder}/report.txt", as_text(content, study, now))

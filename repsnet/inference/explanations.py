@@ -11,22 +11,26 @@ from repsnet.inference.replies import Answer, Heatmap, Sentence, moved
 from repsnet.inference.spans import AlignedText
 from repsnet.inference.writing import GenerationTrace
 from repsnet.models.batch import Findings
+from repsnet.models.image_tokens import ImageRole
 from repsnet.models.interface import Model, Saliency
 from repsnet.models.task import Task
 
 _DIGITS = 3
 
 
-def add_explanations(model: Model, output: StudyOutput, saliency: Saliency | None) -> None:
+def add_explanations(
+    model: Model, output: StudyOutput, saliency: Saliency | None, roles: Sequence[ImageRole]
+) -> None:
+    """`roles` are those of the study's images, which the maps cover."""
     for answer, trace in zip(output.answers, output.traces, strict=True):
         if trace is None:
             label = model.task.label(answer.answer)  # None for a finding that is not assessed
             if saliency and label is not None:
-                answer.heatmaps = _heatmaps(saliency.of_label(answer.question, label))
+                answer.heatmaps = _heatmaps(saliency.of_label(answer.question, label), roles)
             continue
         tokens = _add_words(model, answer, trace)
         if saliency:
-            _add_heatmaps(saliency, model.task, output.findings, answer, trace, tokens)
+            _add_heatmaps(saliency, model.task, output.findings, answer, trace, tokens, roles)
 
 
 def _add_words(model: Model, answer: Answer, trace: GenerationTrace) -> list[list[int]]:
@@ -50,6 +54,7 @@ def _add_heatmaps(
     answer: Answer,
     trace: GenerationTrace,
     tokens: Sequence[Sequence[int]],
+    roles: Sequence[ImageRole],
 ) -> None:
     written = [own for own in tokens if own]
     whole, maps = saliency.of_text(answer.question, trace.hypothesis, trace.retrieved, written)
@@ -60,10 +65,10 @@ def _add_heatmaps(
             for field in _fields_behind(sentence, task, findings)
         )
         cells = next(generated) if own else sum(closed, torch.zeros_like(whole))
-        sentence.heatmaps = _heatmaps(cells)
+        sentence.heatmaps = _heatmaps(cells, roles)
         if not own and sentence.basis == "finding":
             whole = _scaled(whole) + _scaled(cells)
-    answer.heatmaps = _heatmaps(whole)
+    answer.heatmaps = _heatmaps(whole, roles)
 
 
 def _fields_behind(sentence: Sentence, task: Task, findings: Findings) -> list[int]:
@@ -78,8 +83,11 @@ def _scaled(cells: Tensor) -> Tensor:
     return cells / cells.max().clamp(min=1e-30)
 
 
-def _heatmaps(cells: Tensor) -> list[Heatmap]:
+def _heatmaps(cells: Tensor, roles: Sequence[ImageRole]) -> list[Heatmap]:
     """From (images, grid²)."""
     grid = math.isqrt(cells.shape[1])
     images = _scaled(cells).round(decimals=_DIGITS).unflatten(1, (grid, grid)).tolist()
-    return [Heatmap(image=image, rows=rows) for image, rows in enumerate(images)]
+    return [
+        Heatmap(image=role.index, series=role.series, rows=rows)
+        for role, rows in zip(roles, images, strict=True)
+    ]

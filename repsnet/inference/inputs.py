@@ -7,11 +7,15 @@ from PIL import Image
 
 from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
+from repsnet.imaging.identity import check_earlier
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.raster import displayable
-from repsnet.imaging.study import StudyImages
-from repsnet.inference.planning import given_answers
+from repsnet.imaging.study import Frame, StudyImages
+from repsnet.inference.planning import check_no_changes, given_answers
+from repsnet.inference.study_parts import StudyPart
 from repsnet.models.task import Task
+
+Images = Sequence[Image.Image] | StudyImages | StudyPart  # still images, a study, or its last part
 
 
 @dataclass(frozen=True)
@@ -22,14 +26,14 @@ class StudyInput:
     answer, closed answers included. The pieces of one question join to exactly its final answer.
     """
 
-    images: Sequence[Image.Image] | StudyImages = ()
+    images: Images = ()
     questions: Sequence[str] = ()
     context: str | None = None
     kinds: Sequence[Kind | None] | None = None  # one for each question
     heatmaps: bool = False
     on_text: Callable[[int, str], None] | None = None
     given: Mapping[str, str] = field(default_factory=dict)  # closed answers that the text follows
-    earlier: Sequence[Image.Image] | StudyImages = ()  # the patient's earlier study
+    earlier: Images = ()  # the patient's earlier study
     earlier_report: str | None = None
 
 
@@ -49,7 +53,11 @@ def parse_given(pairs: Iterable[str]) -> dict[str, str]:
 
 def checked(study: StudyInput, task: Task) -> StudyInput:
     """The input with everything filled in. What passes here cannot fail the batch that it joins."""
-    images, questions = _images(study.images), _questions(study.questions, task)
+    images, questions = as_study(study.images), _questions(study.questions, task)
+    earlier = as_study(study.earlier, "earlier") if study.earlier else None
+    if earlier:
+        check_earlier(_whole(images).identity, _whole(earlier).identity)
+    report = _text("earlier_report", study.earlier_report or "").strip() or None
     kinds: list[Kind | None]
     kinds = [None] * len(questions) if study.kinds is None else list(study.kinds)
     if len(kinds) != len(questions):
@@ -67,19 +75,30 @@ def checked(study: StudyInput, task: Task) -> StudyInput:
         kinds = ["open"] * len(kinds)
     for text in (*study.given, *study.given.values()):
         _text("given", text)
-    given_answers(task, study.given)
+    given = given_answers(task, study.given)
+    if not (task.uses_earlier and (earlier or report)):
+        check_no_changes(given.values())
     context = _text("context", study.context or "").strip() or None
-    return replace(study, images=images, questions=questions, kinds=kinds, context=context)
+    study = replace(study, images=images, earlier=earlier or (), earlier_report=report)
+    return replace(study, questions=questions, kinds=kinds, context=context)
 
 
-def _images(images: Sequence[Image.Image]) -> list[Image.Image]:
-    if not images:
-        raise RepsNetError("image: none was given. Give at least one image of the study.")
-    if len(images) > MOST_IMAGES:
-        raise RepsNetError(f"image: {len(images)} are too many. Give at most {MOST_IMAGES}.")
-    if any(0 in image.size for image in images):
-        raise RepsNetError("image: one has no pixels. Export it again.")
-    return [displayable(image, f"image {at}") for at, image in enumerate(images, 1)]
+def as_study(images: Images, name: str = "image") -> StudyImages | StudyPart:
+    if not isinstance(images, StudyImages | StudyPart):
+        if len(images) > MOST_IMAGES:
+            raise RepsNetError(f"{name}: {len(images)} are too many. Give at most {MOST_IMAGES}.")
+        if any(0 in image.size for image in images):
+            raise RepsNetError(f"{name}: one has no pixels. Export it again.")
+        stills = [Frame(displayable(one, f"{name} {at}")) for at, one in enumerate(images, 1)]
+        images = StudyImages(stills)
+    whole = _whole(images)
+    if not (whole.stills or any(series.positions for series in whole.series)):
+        raise RepsNetError(f"{name}: none was given. Give at least one image of the study.")
+    return images
+
+
+def _whole(study: StudyImages | StudyPart) -> StudyImages:
+    return study.outline if isinstance(study, StudyPart) else study
 
 
 def _questions(questions: Sequence[str], task: Task) -> list[str]:

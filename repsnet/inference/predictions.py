@@ -10,11 +10,12 @@ from pydantic import BaseModel
 
 from repsnet.errors import RepsNetError
 from repsnet.inference.replies import Answer
+from repsnet.inference.slices import slices_of
 from repsnet.storage import files
 from repsnet.storage.artefact import open_artefact
 from repsnet.storage.files import write_csv
 
-KIND, VERSION = "predictions", 1
+KIND, VERSION = "predictions", 2
 FORMATS = {
     "csv": "predictions.csv",
     "imageclef": "submission.txt",
@@ -31,10 +32,12 @@ _SCHEMA = pa.schema(
         ("confidence", pa.float64()),
         ("kind", pa.string()),
         ("abstained", pa.bool_()),
+        ("change", pa.string()),
+        ("slices", pa.string()),
     ]
 )
 
-Row = tuple[str, str, str, str, float, str, bool]
+Row = tuple[str, str, str, str, float, str, bool, str, str]
 
 
 class Predictions(BaseModel):
@@ -48,7 +51,9 @@ class Predictions(BaseModel):
 
 def row(example: str, study: str, answer: Answer) -> Row:
     said = answer.answer, answer.confidence, answer.kind, answer.abstained
-    return example, study, answer.question, *said
+    change = (answer.finding and answer.finding.change) or ""
+    slices = " ".join(f"{one.series}:{one.index}" for one in slices_of(answer))
+    return example, study, answer.question, *said, change, slices
 
 
 def check_formats(formats: Sequence[str]) -> None:

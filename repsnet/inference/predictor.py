@@ -1,9 +1,10 @@
 """A stored model, loaded and ready to answer."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import torch
 from PIL import Image
@@ -12,10 +13,11 @@ from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Kind
 from repsnet.devices import assigned_device
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import read_study
+from repsnet.imaging.opening import open_study
+from repsnet.imaging.study import StudyImages
 from repsnet.inference.answering import Answerer, CaseAnswers, StudyOutput
 from repsnet.inference.explanations import add_explanations
-from repsnet.inference.inputs import StudyInput, checked
+from repsnet.inference.inputs import Images, StudyInput, checked
 from repsnet.inference.metadata import (
     NO_INDEX,
     ModelMetadata,
@@ -26,7 +28,9 @@ from repsnet.inference.metadata import (
     open_model,
 )
 from repsnet.inference.ood import ReferenceStats
-from repsnet.inference.replies import Answer, Reply, Report, Similar
+from repsnet.inference.reading import Reading, StudyReader
+from repsnet.inference.replies import Reply, Report, Similar
+from repsnet.inference.study_parts import StudyPart
 from repsnet.inference.templates import Template, choose_template, filled
 from repsnet.inference.warnings import DEGRADED, NO_HEATMAPS, ReplyWarnings
 from repsnet.models.batching import memory_explained
@@ -43,7 +47,10 @@ from repsnet.storage.holds import undisturbed
 
 __all__ = ["CaseAnswers", "Predictor", "StudyInput"]
 
-ImageSource = Uri | Image.Image
+T = TypeVar("T")
+
+ImageSource = Uri | Image.Image  # an image, or the path of one, of a folder, a zip or a video
+StudySource = ImageSource | Sequence[ImageSource] | StudyImages
 
 
 class Predictor:
@@ -101,12 +108,19 @@ class Predictor:
         if device.type == "cuda" and isinstance(self._searcher, AnswerIndex):
             self._searcher.search_on_gpu(device.index or 0)
         with memory_explained("loading the model"):
-            model = load_model(self._artefact, self.card).requires_grad_(False).to(device)
+            # The caller's decoding also says in which precision images are encoded.
+            settings = self.card.settings.model_copy(update={"decoding": self._decoding})
+            card = self.card.model_copy(update={"settings": settings})
+            model = load_model(self._artefact, card).requires_grad_(False).to(device)
             return Answerer(model, self._searcher, self._decoding, self._stats.outcomes)
 
     @cached_property
     def _warnings(self) -> ReplyWarnings:
         return ReplyWarnings(self.card, self._model, self._stats)
+
+    @cached_property
+    def _reader(self) -> StudyReader:
+        return StudyReader(self.card, self._model.image_features)
 
     @property
     def _model(self) -> Model:
@@ -125,101 +139,115 @@ class Predictor:
 
     def answer(
         self,
-        images: ImageSource | Sequence[ImageSource],
+        images: StudySource,
         questions: str | Sequence[str] = (),
         *,
         context: str | None = None,
         kind: Kind | None = None,
         heatmaps: bool = False,
         given: Mapping[str, str] | None = None,
+        earlier: StudySource | None = None,
+        earlier_report: str | None = None,
     ) -> Reply:
         """Answer questions about one study; with none, the model's own: its report's fields.
 
         `given` fixes closed fields, by question or by finding, and the text follows them.
+        `earlier` and `earlier_report` are the patient's earlier study, to compare with.
         """
         asked = [questions] if isinstance(questions, str) else list(questions)
         kinds = [kind] * len(asked or self.card.task.fields)
-        return self._alone(
-            StudyInput(_read(images), asked, context, kinds, heatmaps, given=given or {})
-        )
+        study = StudyInput(_open(images), asked, context, kinds, heatmaps, given=given or {})
+        return self._alone(replace(study, earlier=_open(earlier), earlier_report=earlier_report))
 
     def report(
         self,
-        images: ImageSource | Sequence[ImageSource],
+        images: StudySource,
         template: Template | Uri | None = None,
         *,
         context: str | None = None,
         heatmaps: bool = False,
         given: Mapping[str, str] | None = None,
+        earlier: StudySource | None = None,
+        earlier_report: str | None = None,
     ) -> Report:
         """Fill in a template: a shipped one's name, a YAML file, or by default the model's own."""
         chosen = choose_template(template, self.card.task)
         questions = [one.question for one in chosen.questions]
         kinds = [one.kind for one in chosen.questions]
-        study = StudyInput(_read(images), questions, context, kinds, heatmaps, given=given or {})
+        study = StudyInput(_open(images), questions, context, kinds, heatmaps, given=given or {})
+        study = replace(study, earlier=_open(earlier), earlier_report=earlier_report)
         return filled(chosen, self._alone(study))
 
     def answer_all(self, studies: Sequence[StudyInput]) -> list[Reply | RepsNetError]:
-        """Answer in one batch, each as if it were alone. A bad study gets its error."""
+        """Answer in one batch. A bad study gets its error, and harms no other."""
         results: dict[int, Reply | RepsNetError] = {}
-        good: dict[int, StudyInput] = {}
+        good: dict[int, Reading] = {}
         for at, study in enumerate(studies):
             try:
-                good[at] = replace(
-                    checked(study, self.card.task), on_text=_guarded(study, at, results)
-                )
+                own = replace(checked(study, self.card.task), on_text=_guarded(study, at, results))
+                good[at] = _result(self._reader.read(own))
             except RepsNetError as error:
                 results[at] = error
         if good:
-            tokens = [self._image_tokens(study) for study in good.values()]
-            batch = self._answerer.answer(ImageTokens.joined(tokens), list(good.values()))
-            for (at, study), own, output in zip(good.items(), tokens, batch, strict=True):
+            tokens, inputs = self._reader.tokens([*good.values()]), [r.study for r in good.values()]
+            batch = self._answerer.answer(ImageTokens.joined(tokens), inputs)
+            for (at, reading), images, output in zip(good.items(), tokens, batch, strict=True):
                 if at not in results:
-                    self._explain(study, own, output)
-                    results[at] = self._reply(study, own, output.answers, output.degraded)
+                    self._explain(reading.study, images, output)
+                    results[at] = self._reply(reading, images, [output])
         return [results[at] for at in range(len(studies))]
 
     def answer_in_steps(self, study: StudyInput, parts: Iterable[slice]) -> Iterator[Reply | None]:
         """None after each step, when the predictor is free for other work, and at last the reply.
 
-        The first step looks at the images, and each other answers one part of the questions.
+        The first steps look at the images, and each other answers one part of the questions.
         """
-        study = checked(study, self.card.task)
-        tokens = self._image_tokens(study)
-        answers: list[Answer] = []
-        degraded = False
+        reading = yield from self._reader.read(checked(study, self.card.task))
+        study, [tokens], outputs = reading.study, self._reader.tokens([reading]), []
         for part in parts:
             yield None
             kinds = study.kinds and study.kinds[part]
-            send = study.on_text and _shifted(study.on_text, len(answers))
+            send = study.on_text and _shifted(study.on_text, part.start or 0)
             step = replace(study, questions=study.questions[part], kinds=kinds, on_text=send)
-            [answered] = self._answerer.answer(tokens, [step])
-            self._explain(study, tokens, answered)
-            answers += answered.answers
-            degraded |= answered.degraded
-        yield self._reply(study, tokens, answers, degraded)
+            outputs += self._answerer.answer(tokens, [step])
+            self._explain(study, tokens, outputs[-1])
+        yield self._reply(reading, tokens, outputs)
+
+    def pool_in_steps(self, part: StudyPart) -> Iterator[bytes | None]:
+        """None after each step, and at last the `pool` for the study's next part."""
+        pooled = yield from self._reader.pooled(part)
+        yield pooled.pool.to_bytes()
 
     def similar(
         self,
-        images: ImageSource | Sequence[ImageSource],
+        images: StudySource,
         question: str | None = None,
         count: int = 5,
         context: str | None = None,
     ) -> Similar:
         """The nearest training answers to a question; by default, to the report's first text."""
+        study = StudyInput(_open(images), [] if question is None else [question], context)
+        *_, similar = self.similar_in_steps(study, count)
+        assert similar is not None
+        return similar
+
+    def similar_in_steps(self, study: StudyInput, count: int) -> Iterator[Similar | None]:
+        """As `answer_in_steps`, for the study's first question. An earlier study plays no part."""
         if not self.has_index:
             raise RepsNetError(NO_INDEX)
         if count < 1:
             raise RepsNetError(f"count: {count} is too few. Ask for 1 or more.")
         own = sorted(self.card.task.fields, key=lambda field: field.kind != "open")
-        asked = [field.question for field in own[:1]] if question is None else [question]
-        study = checked(StudyInput(_read(images), asked, context), self.card.task)
-        tokens = self._image_tokens(study)
+        asked = study.questions[:1] or [field.question for field in own[:1]]
+        study = checked(StudyInput(study.images, asked, study.context), self.card.task)
+        reading = yield from self._reader.read(study)
+        [tokens] = self._reader.tokens([reading])
         found = self._answerer.nearest(tokens, study.questions[0], study.context, count)
-        return Similar(
+        yield Similar(
             model=self.fingerprint,
             cases=self._answerer.quoted(found.hits[0]),
-            warnings=self._warnings.about(study, tokens) + [DEGRADED] * found.degraded,
+            series=reading.own.series,
+            warnings=self._warnings.about(reading, tokens) + [DEGRADED] * found.degraded,
             degraded=found.degraded,
         )
 
@@ -239,15 +267,22 @@ class Predictor:
         saliency = None
         if study.heatmaps and not self.card.settings.model.blind:
             saliency = self._model.saliency(tokens, study.context, output.findings)
-        add_explanations(self._model, output, saliency)
+        add_explanations(self._model, output, saliency, tokens.layouts[0].roles)
 
-    def _reply(
-        self, study: StudyInput, tokens: ImageTokens, answers: list[Answer], degraded: bool
-    ) -> Reply:
-        warnings = self._warnings.about(study, tokens, answers) + [DEGRADED] * degraded
-        if study.heatmaps and not self._model.draws_heatmaps:
+    def _reply(self, reading: Reading, tokens: ImageTokens, outputs: list[StudyOutput]) -> Reply:
+        answers = [answer for output in outputs for answer in output.answers]
+        degraded = any(output.degraded for output in outputs)
+        warnings = self._warnings.about(reading, tokens, answers) + [DEGRADED] * degraded
+        if reading.study.heatmaps and not self._model.draws_heatmaps:
             warnings.append(NO_HEATMAPS)
-        return Reply(model=self.fingerprint, answers=answers, warnings=warnings, degraded=degraded)
+        return Reply(
+            model=self.fingerprint,
+            answers=answers,
+            series=reading.own.series,
+            compared=any(output.compared for output in outputs),
+            warnings=warnings,
+            degraded=degraded,
+        )
 
     def _alone(self, study: StudyInput) -> Reply:
         [reply] = self.answer_all([study])
@@ -255,15 +290,20 @@ class Predictor:
             raise reply
         return reply
 
-    @torch.no_grad()
-    def _image_tokens(self, study: StudyInput) -> ImageTokens:
-        """A study at a time: rounding to half precision would magnify what a batch changes."""
-        return self._model.image_features.of_images(study.images)
 
-
-def _read(images: ImageSource | Sequence[ImageSource]) -> list[Image.Image]:
+def _open(images: StudySource | None) -> Images:
+    if isinstance(images, StudyImages):
+        return images
     given = [images] if isinstance(images, str | os.PathLike | Image.Image) else images
-    return read_study(given) if given else []
+    return open_study(given) if given else ()
+
+
+def _result(steps: Generator[None, None, T]) -> T:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
 
 
 def _shifted(on_text: Callable[[int, str], None], first: int) -> Callable[[int, str], None]:

@@ -11,6 +11,7 @@ from repsnet.imaging.study import Axis
 
 NOTICE = "A draft for a person to review. repsnet is not a medical device."
 UNFAMILIAR = "unlike anything that this model was trained on"  # in the warning about an image
+UNITS: dict[Axis, str] = {"space": "slice", "time": "frame"}
 
 FindingStatus = Literal["present", "possible", "absent", "not assessed"]
 
@@ -97,7 +98,7 @@ class SeriesRead(BaseModel):
 
     @property
     def unit(self) -> str:
-        return "slice" if self.axis == "space" else "frame"
+        return UNITS[self.axis]
 
 
 class PlannedFinding(BaseModel):

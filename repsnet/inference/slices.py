@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.model_input import ModelInput
 from repsnet.inference.planning import stated_finding
 from repsnet.inference.replies import Answer, KeySlice, SeriesRead
@@ -16,13 +17,40 @@ def series_read(chosen: ModelInput) -> list[SeriesRead]:
     ]
 
 
-def thinning_warnings(series: Sequence[SeriesRead], study: str = "study") -> Iterator[str]:
-    for number, one in enumerate(series, 1):
+def read_text(series: Sequence[SeriesRead]) -> Iterator[str]:
+    """For each series, such as "all 120 slices of the series". People count from 1."""
+    for number, one in enumerate(series):
+        which, count = _which(number, series), len(one.read)
+        if count == one.length:
+            yield f"all {count:,} {one.unit}s of {which}"
+            continue
+        listed = ", ".join(str(index + 1) for index in one.read)
+        detail = f": {listed}" if 0 < count <= MOST_IMAGES else ", evenly spaced" * bool(count)
+        yield f"{count:,} of the {one.length:,} {one.unit}s of {which}{detail}"
+
+
+def slices_text(slices: Iterable[KeySlice], series: Sequence[SeriesRead]) -> str:
+    """Such as "slices 58, 57, 59", in their order."""
+    numbers = defaultdict[int, list[str]](list)
+    for one in slices:
+        numbers[one.series].append(str(one.index + 1))
+    return "; ".join(
+        f"{series[at].unit}{'s' * (len(own) > 1)} {', '.join(own)}"
+        + f" of series {at + 1}" * (len(series) > 1)
+        for at, own in numbers.items()
+    )
+
+
+def _which(number: int, series: Sequence[SeriesRead]) -> str:
+    return f"series {number + 1}" if series[1:] else f"the {series[number].noun}"
+
+
+def thinning_warnings(series: Sequence[SeriesRead]) -> Iterator[str]:
+    for number, one in enumerate(series):
         if len(one.read) < one.length:
-            which = f"series {number}" if series[1:] else one.noun
             yield (
-                f"The model read {len(one.read):,} of the {one.length:,} {one.unit}s of the "
-                f"{study}'s {which}. It cannot see what lies only on the others."
+                f"The model read {len(one.read):,} of the {one.length:,} {one.unit}s of "
+                f"{_which(number, series)}. It cannot see what lies only on the others."
             )
 
 

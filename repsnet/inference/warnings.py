@@ -1,22 +1,25 @@
 """A reply's warnings: about the model, about its input, and about what it answered."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from repsnet.imaging.modality import list_modalities, modality_of
+from repsnet.imaging.modality import list_modalities
 from repsnet.inference.contradictions import contradictions
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.metadata import ModelMetadata
 from repsnet.inference.ood import ReferenceStats
-from repsnet.inference.replies import UNFAMILIAR, Answer
+from repsnet.inference.reading import Reading
+from repsnet.inference.replies import UNFAMILIAR, Answer, SeriesRead
 from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import Model
 
 DEGRADED = "A part of the index did not answer. Similar cases, and text led by them, may differ."
 NO_HEATMAPS = "There are no heatmaps: this model's family cannot draw them."
+OTHER_MODALITY = "images, but the model was trained on"  # in the warning about one
 
 _QUOTED, _QUOTE_LENGTH = 3, 80
 
@@ -39,7 +42,7 @@ def other_modality(card: ModelMetadata, modalities: Iterable[str | None]) -> lis
     if not others or not card.modalities:
         return []
     return [
-        f"This study has {list_modalities(others)} images, but the model was trained on "
+        f"This study has {list_modalities(others)} {OTHER_MODALITY} "
         f"{list_modalities(card.modalities)}. Its answers and their confidence may mean nothing."
     ]
 
@@ -49,12 +52,13 @@ class ReplyWarnings:
         self._card, self._model, self._stats = card, model, stats
 
     def about(
-        self, study: StudyInput, images: ImageTokens, answers: Sequence[Answer] = ()
+        self, reading: Reading, images: ImageTokens, answers: Sequence[Answer] = ()
     ) -> list[str]:
-        warnings = [*self._about_the_model()]
-        warnings += other_modality(self._card, map(modality_of, study.images))
+        study, warnings = reading.study, [*self._about_the_model()]
+        warnings += other_modality(self._card, reading.own.modalities)
         warnings += [
-            *self._about_images(images),
+            *reading.warnings,
+            *self.about_images(images, reading.own.series),
             *self._about_questions(study.questions),
             *self._unread(study),
         ]
@@ -77,15 +81,39 @@ class ReplyWarnings:
                 "use them as reports."
             )
 
-    def _about_images(self, images: ImageTokens) -> Iterator[str]:
-        detector = self._stats.images
-        if detector and (outliers := detector.outliers(image_points(self._model, images))):
-            numbers = ", ".join(str(index + 1) for index in outliers)
-            subject = f"Images {numbers} are" if outliers[1:] else f"Image {numbers} is"
+    def about_images(self, images: ImageTokens, series: Sequence[SeriesRead]) -> Iterator[str]:
+        """Those of one study's images that are out of distribution."""
+        subjects, (stills, unfamiliar) = [], self._unfamiliar(images)
+        if stills:
+            numbers = ", ".join(str(index + 1) for index in stills)
+            subject = f"Images {numbers} are" if stills[1:] else f"Image {numbers} is"
+            subjects.append(subject if images.counts[0] > 1 else "The image is")
+        for number in unfamiliar:
+            which = f"Series {number + 1}" if series[1:] else f"The {series[0].noun}"
+            subjects.append(f"{which} is")
+        for subject in subjects:
+            yield f"{subject} {UNFAMILIAR}. Its answers and their confidence may mean nothing."
+        if images.earlier and any(self._unfamiliar(images.earlier)):
             yield (
-                f"{subject if images.mask.sum() > 1 else 'The image is'} {UNFAMILIAR}. Its "
-                "answers and their confidence may mean nothing."
+                "The earlier study is unlike those that this model was trained on. What the reply "
+                "says of changes may mean nothing."
             )
+
+    def _unfamiliar(self, images: ImageTokens) -> tuple[list[int], list[int]]:
+        """The places of one study's unfamiliar still images, and the numbers of such series.
+
+        A series is if most of an even sample is. Among many slices one nearly always would be, and
+        key slices are chosen for standing out.
+        """
+        detector, roles = self._stats.images, images.layouts[0].roles
+        outliers = detector.outliers(image_points(self._model, images)) if detector else []
+        sampled = {role.series for role in roles if not role.key}
+        votes = Counter[int]()
+        for at, role in enumerate(roles):
+            if role.series is not None and not (role.key and role.series in sampled):
+                votes[role.series] += 1 if at in outliers else -1
+        stills = (roles[at].index for at in outliers if roles[at].series is None)
+        return sorted(stills), sorted(+votes)
 
     def _about_questions(self, questions: Sequence[str]) -> Iterator[str]:
         detector = self._stats.questions

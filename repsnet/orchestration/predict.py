@@ -11,21 +11,25 @@ from typing import TYPE_CHECKING, TypeVar
 from repsnet.data.dataset import Dataset
 from repsnet.data.modalities import study_modalities
 from repsnet.data.options import StudyQuery
-from repsnet.data.schema import Case, Split
-from repsnet.errors import RepsNetError
+from repsnet.data.schema import Case, Split, Study
+from repsnet.errors import GpuMemoryError, RepsNetError
 from repsnet.evaluation.answering import AnswerCases
-from repsnet.imaging.modality import modality_of
+from repsnet.imaging.model_input import chosen_places
+from repsnet.imaging.study import StudyImages
 from repsnet.inference import predictions
+from repsnet.inference.inputs import checked
 from repsnet.inference.metadata import open_model
 from repsnet.inference.predictions import Predictions, Row, describe_predictions
-from repsnet.inference.predictor import CaseAnswers, Predictor
-from repsnet.inference.warnings import other_modality
+from repsnet.inference.predictor import CaseAnswers, Predictor, StudyInput
+from repsnet.inference.warnings import OTHER_MODALITY, other_modality
 from repsnet.orchestration.capacity import largest_node, offers_gpus, room_for
 from repsnet.orchestration.cluster import on_cluster, ray_session
 from repsnet.orchestration.map_batches import map_blocks
 from repsnet.orchestration.nodes import require_shared
+from repsnet.pacs import PacsError
 from repsnet.progress import Progress, redirected, say, warn
 from repsnet.settings.load import override_decoding
+from repsnet.settings.schema import ImagesConfig
 from repsnet.storage import files
 from repsnet.storage.artefact import write_artefact
 
@@ -35,10 +39,14 @@ if TYPE_CHECKING:
 P = TypeVar("P")
 R = TypeVar("R")
 
-_BATCH_SIZE = 32  # studies that the model takes at once; blocks of whole batches give the same sums
+_BATCH_SIZE = 32  # studies that the model takes from a dataset at once
+_OPEN_STUDIES = 8  # from files, whose pixels are all in memory
 _MAX_BLOCKS = 256
 _CPUS_PER_WORKER = 4
 _NAMED = 5  # ids in a warning
+_THINNED = (
+    "The model read only some of the slices or frames, and cannot see what lies on the others."
+)
 
 
 @dataclass(frozen=True)
@@ -134,7 +142,8 @@ def _predict_studies(
     count = len(questions) or model.own_questions or 1  # with none, the predictor says so
     predictions.check_submission(output.formats, ((study.id, count) for study in studies))
     blocks = [studies[block] for block in _slices(len(studies))]
-    answers = _distribute(model, folder, partial(_study_rows, questions), blocks, "answering")
+    work = partial(_study_rows, questions, folder is None)
+    answers = _distribute(model, folder, work, blocks, "answering")
     return _write(model, answers, output, {}, address, may_be_empty=folder is None)
 
 
@@ -249,23 +258,55 @@ def _split_rows(
         for example, answer in zip(case.examples, answered.answers, strict=True):
             block.rows.append(predictions.row(example.id, example.study_id, answer))
         warnings = other_modality(predictor.card, study_modalities(case))
+        warnings += [_THINNED] * _is_thinned(case.study, predictor.card.settings.images)
         block.warnings += [(case.study.id, warning) for warning in warnings]
     return block
 
 
+def _is_thinned(study: Study, settings: ImagesConfig) -> bool:
+    lengths = [len(series.slices) for series in study.series]
+    read = chosen_places(len(study.images), lengths, settings, study.even)
+    return sum(one.series is not None for one in read) < sum(one.length for one in study.series)
+
+
 def _study_rows(
-    questions: Sequence[str], predictor: Predictor, studies: Sequence["BatchStudy"]
+    questions: Sequence[str],
+    passes_over: bool,
+    predictor: Predictor,
+    studies: Sequence["BatchStudy"],
 ) -> BlockOutput:
+    """A series is decoded as it is read, so only then can it prove damaged."""
     block = BlockOutput()
-    for study in studies:
-        name, frames = study.id, study.read()
-        if isinstance(frames, str):
-            block.unanswered.append((name, frames))
-            continue
-        answers = predictor.answer(frames, questions).answers
-        for number, answer in enumerate(answers, 1):
-            example = f"{name}:{number}" if answers[1:] else name
-            block.rows.append(predictions.row(example, name, answer))
-        warnings = other_modality(predictor.card, map(modality_of, frames))
-        block.warnings += [(name, warning) for warning in warnings]
+    for opened in _opened(studies, block):
+        # A bad question stops the job here, and is not taken for each study's fault.
+        inputs = [checked(StudyInput(one, questions), predictor.card.task) for _, one in opened]
+        for (name, images), reply in zip(opened, predictor.answer_all(inputs), strict=True):
+            if isinstance(reply, RepsNetError):
+                if not passes_over or isinstance(reply, PacsError | GpuMemoryError):
+                    raise reply
+                block.unanswered.append((name, str(reply).rstrip(".")))
+                continue
+            for number, answer in enumerate(reply.answers, 1):
+                example = f"{name}:{number}" if reply.answers[1:] else name
+                block.rows.append(predictions.row(example, name, answer))
+            warnings = [*images.warnings, *(it for it in reply.warnings if OTHER_MODALITY in it)]
+            warnings += [_THINNED] * any(len(one.read) < one.length for one in reply.series)
+            block.warnings += [(name, warning) for warning in warnings]
     return block
+
+
+def _opened(
+    studies: Iterable["BatchStudy"], block: BlockOutput
+) -> Iterator[list[tuple[str, StudyImages]]]:
+    """Small batches. A series ends one, since it may hold all of its files in memory."""
+    batch = []
+    for study in studies:
+        if isinstance(images := study.read(), str):
+            block.unanswered.append((study.id, images))
+            continue
+        batch.append((study.id, images))
+        if images.series or len(batch) == _OPEN_STUDIES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

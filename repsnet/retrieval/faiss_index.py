@@ -115,7 +115,7 @@ class VectorIndex:
             count *= 16
 
     def _scan(self, query: Vectors, allowed: Mask, count: int) -> Neighbours:
-        # One query and always a filter: FAISS then rounds a similarity alike in any shard or batch.
+        # One query and always a filter: equal keys then tie in any shard, and rows break the tie.
         bits = np.packbits(allowed, bitorder="little")
         selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
         params = faiss.SearchParameters()

@@ -68,7 +68,7 @@ class Shard:
     ) -> list[list[Hit]]:
         """Training, which names owners, and a GPU make one search for all queries.
 
-        Otherwise each has its own, so that no similarity's rounding depends on the batch.
+        Otherwise each has its own, among only the keys that its filter allows.
         """
         shortlists = [NONE] * len(filters)
         if filters and (exclude_owners or self.vector_index.is_on_gpu):

@@ -104,7 +104,7 @@ def test_images_are_encoded_once_for_all_questions_and_heatmaps(model, pictures,
     )
     queries = mixed(pictures)
     model.answer_all(queries)
-    assert encoded == [len(query.images) for query in queries]
+    assert encoded == [sum(len(query.images) for query in queries)]  # and all in one pass
 
 
 def test_a_given_searcher_is_asked_once_a_batch_and_its_trouble_is_passed_on(debug_run, pictures):

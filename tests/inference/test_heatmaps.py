@@ -43,7 +43,8 @@ def test_every_answer_and_sentence_has_a_map_for_each_image(components, pictures
         views = own.model.image_features.of_images(pictures[:2])
     answerer = Answerer(own.model, None, own.model.settings.decoding)
     [answered] = answerer.answer(views, [StudyInput((), [SIDE_QUESTION, FINDINGS_QUESTION])])
-    add_explanations(own.model, answered, own.model.saliency(views, None, answered.findings))
+    saliency = own.model.saliency(views, None, answered.findings)
+    add_explanations(own.model, answered, saliency, views.layouts[0].roles)
     closed, text = answered.answers
     assert text.sentences
     for part in (closed, text, *text.sentences):
