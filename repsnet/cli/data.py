@@ -63,7 +63,7 @@ def ingest(
         str | None, Option(metavar="FILE.csv", help="Write the way back from the hashes.")
     ] = None,
     max_images: Annotated[
-        int | None, Option(metavar="N", help="Sample a study evenly down to this many.")
+        int | None, Option(metavar="N", help="Sample a study, with its series, down to this many.")
     ] = None,
     where: Annotated[
         list[str] | None, Option(metavar="CONDITION", help='Keep only such rows, as in "age>=18".')
@@ -182,41 +182,51 @@ def inspect(
 
 
 def preview(
-    image: Annotated[str, Argument(metavar="IMAGE", help="A file, or one DICOM study's folder.")],
+    image: Annotated[
+        str, Argument(metavar="IMAGE", help="A file, a video, or one study's folder or zip.")
+    ],
     out: Annotated[str, Argument(metavar="OUT.png")],
     frame: Annotated[
         int | None, Option(metavar="N", help="Of several pictures, from 1; else the middle one.")
+    ] = None,
+    window: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of a CT, such as brain, lung or bone; else the file's own."),
     ] = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Write an image as the model will get it, before resizing."""
-    output.run(lambda: _preview(image, out, frame, overwrite), json)
+    output.run(lambda: _preview(image, out, frame, window, overwrite), json)
 
 
-def _preview(image: str, out: str, frame: int | None, overwrite: bool) -> "BaseModel":
+def _preview(
+    image: str, out: str, frame: int | None, window: str | None, overwrite: bool
+) -> "BaseModel":
     from repsnet.cli.views import Preview
-    from repsnet.imaging.decode import read_study
+    from repsnet.imaging.preview import preview_image
+    from repsnet.imaging.windows import WINDOWS
     from repsnet.storage import files
 
     if not out.lower().endswith(".png"):
         raise RepsNetError(f"{out}: a preview is a PNG. Give a name that ends in .png.")
-    frames, png = read_study([image]), io.BytesIO()
-    frame = len(frames) // 2 + 1 if frame is None else frame
-    if not 1 <= frame <= len(frames):
-        raise RepsNetError(f"--frame {frame}: the model gets frames 1 to {len(frames)} of {image}.")
+    named = next((name for name in WINDOWS if name == (window or "").lower()), None)
+    if window and not named:
+        raise RepsNetError(f"--window {window}: choose from {', '.join(WINDOWS)}.")
+    shown, png = preview_image(image, frame, named), io.BytesIO()
     if files.exists(out) and not overwrite:
         raise RepsNetError(f"{out} exists. Choose another name, or pass --overwrite.")
-    chosen = frames[frame - 1]
-    chosen.save(png, "PNG")
+    shown.image.save(png, "PNG")
     files.write_bytes(out, png.getvalue())
     return Preview(
         output=files.absolute(out),
-        width=chosen.width,
-        height=chosen.height,
-        colour=chosen.mode == "RGB",
-        frame=frame,
-        frames=len(frames),
+        width=shown.image.width,
+        height=shown.image.height,
+        colour=shown.image.mode == "RGB",
+        frame=shown.frame,
+        frames=shown.frames,
+        place=shown.place,
+        warnings=list(shown.warnings),
     )
 
 

@@ -33,9 +33,11 @@ _HEADLINE = (
     "cider",
     "clef_bleu",
     "findings_f1_micro",
+    "change_accuracy",
     "word_edits",
 )
 _PER_GROUP = ("accuracy", "rouge_l", "findings_f1_micro")
+_LABELS = {"copies": "resized copies", "linked": "linked studies"}
 _LONGEST_LIST = 20
 
 
@@ -46,6 +48,8 @@ class Preview(BaseModel):
     colour: bool
     frame: int
     frames: int
+    place: str | None = None  # of a slice in its series, in words
+    warnings: list[str] = []
 
 
 def view(result: BaseModel) -> Iterator[str]:
@@ -87,9 +91,11 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str
 def _dataset(summary: DatasetSummary) -> Iterator[str]:
     hidden = {"overlaps", "identifiers", "split_rule", "sources", "left_out", "notes", "warnings"}
     hidden |= {"read_rule", "tag_key", "hashes_as_written"}
+    hidden |= {name for name in ("copies", "series", "linked") if not getattr(summary, name)}
     rule = summary.split_rule.model_dump(mode="json", include={"test_where", "validation_where"})
     rule["where"] = list(summary.read_rule.where) if summary.read_rule else []
-    yield from _fields(summary.model_dump(exclude=hidden) | rule)
+    fields = summary.model_dump(exclude=hidden)
+    yield from _fields({_LABELS.get(name, name): value for name, value in fields.items()} | rule)
     for number, counts in enumerate(summary.sources, start=1):
         yield f"source {number} ({counts.format}): {counts}" if summary.sources[1:] else str(counts)
         yield from (wrapped(f"{n:>9,}  ", cause) for cause, n in counts.left_out.items())

@@ -60,10 +60,9 @@ def read_date(cell: str, column: str, order: DateOrder | None) -> date:
 
 
 def read_time(cell: str, column: str, order: DateOrder | None) -> datetime:
-    """A cell's day and time, in UTC if it names a zone. Without a clock it is midnight."""
+    """A cell's day and time, in UTC if it has an offset. Without a readable clock, midnight."""
     day = datetime.combine(read_date(cell, column, order), time())
-    if not (clock := _parts(cell).get("clock")):
-        return day
+    clock = _parts(cell).get("clock", "")
     if found := _TIME.fullmatch(clock.strip()):
         hour, sign = int(found["hour"]), -1 if "-" in clock else 1
         if found["half"]:
@@ -72,19 +71,18 @@ def read_time(cell: str, column: str, order: DateOrder | None) -> datetime:
         with suppress(ValueError, OverflowError):
             at = day.replace(hour=hour, minute=int(found["minute"]))
             return at.replace(second=int(found["second"] or 0)) - zone
-    raise BadRowError(f'"{column}" has no time of day such as 14:05 after its date')
+    return day
 
 
 def joined(day: str, clock: str = "") -> str:
     """One cell of a column of dates and one of times. The second may hold both, or the first."""
     if is_date(clock):
         return clock
-    if not clock or "clock" in _parts(day):
-        return day
-    # DICOM's 000130 or 001500.25, whose leading zeros a spreadsheet has dropped.
-    if re.fullmatch(r"\d{1,2}|\d{5}|\d{3,5}\.\d+", clock):
+    # DICOM's 093000 or 001500.25, whose leading zeros a spreadsheet has dropped.
+    if re.fullmatch(r"\d{5}|\d{3,5}\.\d+", clock):
         clock = clock.partition(".")[0].zfill(6)
-    return f"{day} {clock}"
+    both = f"{day} {clock}"
+    return both if "clock" not in _parts(day) and is_date(both) else day
 
 
 def is_date(cell: str) -> bool:

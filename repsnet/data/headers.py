@@ -1,25 +1,11 @@
-"""DICOM headers of a source's files. It is a module of its own, as pydicom is slow to import."""
+"""Whether DICOM files are one patient's. A module of its own, as pydicom is slow to import."""
 
-import io
 from collections.abc import Sequence
 
 from repsnet.data.patients import patient_key
 from repsnet.data.rows import BadRowError
-from repsnet.errors import RepsNetError, StorageUnavailableError
-from repsnet.imaging.dicom.series import PATIENT_TAGS, Instance, conflict
-from repsnet.imaging.dicom.study import header_of, read_header
-
-
-def header_if_readable(content: str | bytes) -> Instance | None:
-    """The header of a URI or of a file's bytes. A bad file is reported when it is decoded."""
-    try:
-        if isinstance(content, str):
-            return header_of(content, "")
-        return read_header(io.BytesIO(content), "", "")
-    except StorageUnavailableError:
-        raise
-    except RepsNetError:
-        return None
+from repsnet.imaging.dicom.series import Instance, conflict
+from repsnet.imaging.identity import PATIENT_TAGS
 
 
 def check_one_patient(files: Sequence[Instance]) -> None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 _FLOAT = re.compile(r"(?<=\d)\.0+$")
-_ANONYMOUS = re.compile(r"ANON(YM|YMOUS|YMI[SZ]ED)?|UNKNOWN|NONE")
+ANONYMOUS = ("ANON", "ANONYM", "ANONYMOUS", "ANONYMISED", "ANONYMIZED", "UNKNOWN", "NONE")
 # CheXpert's "patient00001", BIDS's "sub-01" and MIMIC's "p10000032", as a folder or a name's start.
 _IN_PATH = re.compile(
     r"(?:^|/)((?:patient|subject|participant|subj|sub|pat|pt)[-_ ]?(?:id[-_ ]?)?\d+|p\d{4,})"
@@ -29,7 +29,7 @@ def same_patient(one: str | None, other: str | None) -> bool:
 
 def is_anonymous(patient_id: str) -> bool:
     """Whether it is a word that anonymisers write in place of every id."""
-    return bool(_ANONYMOUS.fullmatch(patient_key(patient_id)))
+    return patient_key(patient_id) in ANONYMOUS
 
 
 def patient_in_path(path: str) -> str | None:

@@ -12,7 +12,7 @@ from repsnet.data.dates import evident_order, is_date, read_time
 from repsnet.data.ids import IdHasher
 from repsnet.data.options import IngestOptions
 from repsnet.data.patient_tags import stated_patients
-from repsnet.data.patients import patient_key
+from repsnet.data.patients import ANONYMOUS, is_anonymous, patient_key
 from repsnet.data.readers.columns import TIME_ROLES
 from repsnet.data.rows import BadRowError, IngestLog, SourceRow, counted
 from repsnet.data.schema import Case
@@ -29,6 +29,8 @@ class StudyTimes:
     def __init__(self, rows: Sequence[SourceRow], options: IngestOptions, log: IngestLog) -> None:
         self._log = log
         self._order = options.dates or evident_order(row.time.text for row in rows if row.time)
+        if self._order and not options.dates:
+            log.note(f"Dates were read {self._order}, as some of them can only be.")
         self._has_column = any(row.time and is_date(row.time.text) for row in rows)
         self._is_named = any(role in options.columns for role in TIME_ROLES)
         self._unread: Counter[str] = Counter()
@@ -68,19 +70,24 @@ def shift_times(
     patients, keyed = stated_patients(decoded, earlier), hasher and cache(hasher)
 
     @cache
-    def shift(patient: str) -> timedelta:
+    def shift(patient: str) -> timedelta | None:
+        """None for an anonymiser's constant, whose studies are of many patients."""
         name = patient_key(patient)
         if keyed and _HASHED.fullmatch(patient):
+            if any(keyed().name("patient", word) == patient for word in ANONYMOUS):
+                return None
             name = keyed().name("time", name)
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
-        return timedelta(days=_SHIFTS[number % len(_SHIFTS)])
+        return None if is_anonymous(patient) else timedelta(days=_SHIFTS[number % len(_SHIFTS)])
 
     unowned = set()
     for row in decoded:
         if real := row.study.time:
             patient = row.study.patient_id or patients.get(row.study.id)
-            row.study = replace(row.study, time=real - shift(patient) if patient else None)
-            unowned |= set() if patient else {row.study.id}
-    if unowned and patients:
+            days = shift(patient) if patient else None
+            row.study = replace(row.study, time=real - days if days else None)
+            if not days:
+                unowned.add(row.study.id)
+    if unowned:
         studies = counted(len(unowned), "study has", "studies have")
-        log.note(f"{studies} a time but no patient, and so no earlier study.")
+        log.note(f"{studies} a time but no known patient, and so no earlier study.")

@@ -139,6 +139,8 @@ def match_columns(
         unwanted.update(_SYNONYMS["answer"].split())
     for role, synonyms in _SYNONYMS.items():
         found = next((key for key in synonyms.split() if key in free.keys() - unwanted), None)
+        if role in TIME_ROLES and sum(simplified(name) == found for name in header) > 1:
+            continue  # nobody has asked for it, and it is not clear which is meant
         if found and role not in roles and (images or role not in ("image", "view", "modality")):
             roles[role] = find_column([n for n in header if n not in taken], found, table)
             find_column(header, roles[role], table)  # refuses two columns of one name

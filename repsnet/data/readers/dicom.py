@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from repsnet.data.options import IngestOptions
@@ -16,8 +17,9 @@ from repsnet.data.readers.reports import Report
 from repsnet.data.readers.source import Source
 from repsnet.data.readers.table import read_tables
 from repsnet.data.rows import BadRowError, IngestLog, SourceRow
-from repsnet.errors import RepsNetError
-from repsnet.imaging.dicom.magic import is_dicom
+from repsnet.errors import RepsNetError, StorageUnavailableError
+from repsnet.imaging import sources
+from repsnet.imaging.dicom.magic import START_BYTES, is_dicom
 from repsnet.progress import Progress
 from repsnet.storage.files import absolute
 
@@ -41,11 +43,13 @@ class StudyReports:
 
 
 def is_dicom_folder(source: Source) -> bool:
-    """Whether it is a folder of DICOM files that no table names."""
+    """Whether it is a folder or a zip of DICOM files that no table names."""
     names = [name for name in source.names if not name.lower().endswith(_NOT_DICOM)]
     # Both ends, since an export may start or end with a viewer's many files.
     names = names[:_FILES_LOOKED_AT] + names[_FILES_LOOKED_AT:][-_FILES_LOOKED_AT:]
-    if source.is_file or not any(is_dicom(common.start_of(source, name)) for name in names):
+    if source.is_file:
+        return _is_zip(source.uri) and _holds_dicom(source, source.names[0])
+    if not any(_holds_dicom(source, name) for name in names):
         return False
     try:
         headers = _headers(source, IngestOptions()).values()
@@ -54,6 +58,30 @@ def is_dicom_folder(source: Source) -> bool:
     if any(_IMAGE_COLUMN.fullmatch(simplified(name)) for header in headers for name in header):
         return False
     return not headers or any(map(_key_columns, headers))
+
+
+def _is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def _holds_dicom(source: Source, name: str) -> bool:
+    if not _is_zip(name):
+        return is_dicom(common.start_of(source, name))
+    for member in islice(_members(source, name), _FILES_LOOKED_AT):
+        with suppress(RepsNetError), member.open() as stream:
+            if is_dicom(stream.read(START_BYTES)):
+                return True
+    return False
+
+
+def _members(source: Source, name: str) -> list[sources.Source]:
+    """A zip's files. One in a folder may be a viewer's, so it stops nothing if it is unreadable."""
+    try:
+        return sources.in_zip(sources.source_of(source.file(name)))
+    except RepsNetError as error:
+        if source.is_file or isinstance(error, StorageUnavailableError):
+            raise
+        return []
 
 
 def _headers(source: Source, options: IngestOptions) -> dict[str, list[str]]:
@@ -77,26 +105,48 @@ def _key_columns(header: Sequence[str]) -> list[str]:
 
 
 def read_dicom(source: Source, options: IngestOptions, log: IngestLog) -> Iterator[SourceRow]:
-    if source.is_file or "image" in options.columns:
+    if (source.is_file and not _is_zip(source.uri)) or "image" in options.columns:
         raise RepsNetError(
-            f"{source.uri}: give a folder of DICOM files, which are joined to reports by their "
-            "tags. For a table that names its images, pass --format table."
+            f"{source.uri}: give a folder or a zip of DICOM files, which are joined to reports by "
+            "their tags. For a table that names its images, pass --format table."
         )
-    from repsnet.data.readers.dicom_join import DicomJoin, examine  # pydicom is slow to import
+    from repsnet.data.readers.dicom_join import DicomJoin  # pydicom is slow to import
 
     join = DicomJoin(options, log)
-    reports = given_reports(options, log, join) or _table_reports(source, options, log, join)
-    names = [name for name in source.names if not name.lower().endswith(TABLE_SUFFIXES)]
-    progress = Progress("reading DICOM headers", len(names))
-    for name in names:
-        join.add(name, examine(source.file(name), join.tags.keywords, reports is None))
-        progress.advance()
+    reports = given_reports(options, log, join)
+    if not (reports or source.is_file):
+        reports = _table_reports(source, options, log, join)
+    _add_files(source, join, with_srs=reports is None)
     if not (reports or join.reports):
         raise _no_table(source, "no table has", options)
     if not join.studies.files and not log.faults:
         raise RepsNetError(f"{source.uri}: the folder has no DICOM image. Check the path.")
     yield from (reports or document_reports(join.reports, options, join)).rows()
     join.finish()
+
+
+def _add_files(source: Source, join: "DicomJoin", *, with_srs: bool) -> None:
+    from repsnet.data.readers.dicom_join import examine
+    from repsnet.imaging.dicom.series import Instance
+
+    names = [name for name in source.names if not name.lower().endswith(TABLE_SUFFIXES)]
+    progress = Progress("reading DICOM headers", len(names))
+    seen: set[tuple[str, str]] = set()  # a zip often lies beside what was unpacked from it
+    for name in sorted(names, key=_is_zip):
+        added = set()
+        for member in (members := _members(source, name) if _is_zip(name) else []) or [None]:
+            found = examine(member or source.file(name), join.tags.keywords, with_srs)
+            if isinstance(found, Instance):
+                is_repeat = member and found.uid and (found.study, found.uid) in seen
+                added.add((found.study, found.uid))
+                found = "in a zip, and elsewhere too" if is_repeat else found
+            elif _is_zip(name) and not members:
+                found = "a zip that cannot be read"
+            join.add(
+                member.name.removeprefix(f"{source.folder}/") if member else name, found, member
+            )
+        seen |= added
+        progress.advance()
 
 
 def given_reports(options: IngestOptions, log: IngestLog, join: "DicomJoin") -> StudyReports | None:

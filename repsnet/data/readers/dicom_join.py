@@ -18,10 +18,10 @@ from repsnet.data.readers.reports import Report, has_addendum, report_rows, stan
 from repsnet.data.readers.sr import read_sr
 from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
 from repsnet.errors import RepsNetError, StorageUnavailableError
-from repsnet.imaging.decode import read_file
 from repsnet.imaging.dicom.parsing import NoImageError, UnreadableError
 from repsnet.imaging.dicom.series import Instance, choose
-from repsnet.imaging.dicom.study import header_of
+from repsnet.imaging.dicom.study import read_header
+from repsnet.imaging.sources import Source, source_of
 
 Examined = Instance | Report | BadRowError | str  # text says what else a file is
 
@@ -49,13 +49,15 @@ def known_tag(name: str) -> str:
     raise RepsNetError(f"--tag {name}: no DICOM tag of text or numbers has this keyword. {advice}")
 
 
-def examine(uri: str, tags: Sequence[str], reports: bool = False) -> Examined:
+def examine(file: str | Source, tags: Sequence[str], reports: bool = False) -> Examined:
     """An image's header, or with `reports` an SR's text."""
+    source = source_of(file)
     try:
         try:
-            return header_of(uri, "DICOM", tags) or "not DICOM"
+            with source.open() as stream:
+                return read_header(stream, source.name, "DICOM", tags) or "not DICOM"
         except NoImageError:
-            return (read_sr(read_file(uri)) if reports else None) or "DICOM, but no scan"
+            return (read_sr(source.read()) if reports else None) or "DICOM, but no scan"
     except StorageUnavailableError:
         raise
     except UnreadableError as error:
@@ -130,13 +132,14 @@ class DicomJoin:
         self._hasher = IdHasher(options)
         log.id_key = self._hasher.fingerprint
         self._names: dict[str, str] = {}  # what messages call a file
+        self._members: dict[str, Source] = {}  # the files that lie in a zip
         self._paged: set[str] = set()  # the UIDs and accession numbers that pages have
         self._others: Counter[str] = Counter()
         self._unfetched: dict[str, tuple[str, BadRowError | None]] = {}  # accession and fault
         self._unsent: dict[str, tuple[str, BadRowError]] = {}  # by UID and by accession
         self._reported: set[str] = set()
 
-    def add(self, name: str, found: Examined) -> None:
+    def add(self, name: str, found: Examined, member: Source | None = None) -> None:
         match found:
             case BadRowError():
                 self._log.fault(self._shown(name), found)
@@ -153,6 +156,8 @@ class DicomJoin:
             case _:
                 self.studies.add(found)
                 self._names[found.file] = name
+                if member:
+                    self._members[found.file] = member
 
     def add_unfetched(self, uid: str, accession: str, patient: str, fault: str = "") -> None:
         """A study of a PACS that was not fetched: for a fault, or else for lack of a report."""
@@ -241,12 +246,13 @@ class DicomJoin:
         return replace(
             self.tags.added_to(row, chosen),
             study_id=self._study_id(keys[0], {file.accession for file in files}),
-            images=tuple(
-                SourceImage(self._shown(self._names[file.file]), file.file, file.view)
-                for file in chosen
-            ),
+            images=tuple(map(self._image, chosen)),
             patient_id=patient and self._hasher.hashed("patient", patient),
         )
+
+    def _image(self, file: Instance) -> SourceImage:
+        name = self._shown(self._names[file.file])
+        return SourceImage(name, file.file, file.view, member=self._members.get(file.file))
 
     def _study_id(self, key: str, accessions: set[str]) -> str:
         name = self._hasher.hashed("study", key)

@@ -14,7 +14,15 @@ from repsnet.data.readers.columns import SPLIT_NAMES, question_for, simplified
 from repsnet.data.readers.common import image_id
 from repsnet.data.readers.records import Record, cell_text
 from repsnet.data.readers.source import Source
-from repsnet.data.rows import BadRowError, IngestLog, QAPair, SourceImage, SourceRow, counted
+from repsnet.data.rows import (
+    BadRowError,
+    IngestLog,
+    QAPair,
+    SourceImage,
+    SourceRow,
+    TimeCell,
+    counted,
+)
 from repsnet.data.schema import Split
 from repsnet.errors import RepsNetError
 from repsnet.text.sections import Sections, section_name, split_sections
@@ -34,6 +42,7 @@ class _MimicStudy:
     views: dict[str, str | None] = field(default_factory=dict)
     splits: set[Split | None] = field(default_factory=set)
     cells: dict[str, str] = field(default_factory=dict)
+    time: TimeCell | None = None
 
 
 def is_mimic_cxr(source: Source) -> bool:
@@ -115,7 +124,7 @@ def _by_study(
 def _add_tables(
     source: Source, studies: Mapping[str, _MimicStudy], options: IngestOptions, log: IngestLog
 ) -> dict[str, None]:
-    """Adds views, and the columns that the user asks about. Returns those that exist."""
+    """Adds views, times, and the columns that the user asks about. Returns those that exist."""
     wanted, columns = (*options.keep, *options.cohort_columns), set[str]()
     for kind, column in (("metadata", "dicom_id"), ("chexpert", "subject_id")):
         if kind == "chexpert" and not wanted:
@@ -127,12 +136,20 @@ def _add_tables(
                     if kind == "metadata":
                         view = record.facts(["ViewPosition"]).get("ViewPosition", "")
                         study.views[record.required(column)] = view.lower() or None
+                        study.time = study.time or _time(record)
                 except BadRowError as error:
                     log.fault(record.where, error)
                 else:
                     columns.update(facts)
                     study.cells = {key: text for key, text in facts.items() if text} | study.cells
     return dict.fromkeys(columns)
+
+
+def _time(record: Record) -> TimeCell | None:
+    """StudyTime is stored as a number, so 00:05:30 is 530.0."""
+    cells = record.facts(["StudyDate", "StudyTime"])
+    day, clock = (cells.get(name, "").partition(".")[0] for name in ("StudyDate", "StudyTime"))
+    return TimeCell("StudyDate", f"{day} {clock.zfill(6)}") if day else None
 
 
 def _row(
@@ -166,7 +183,8 @@ def _row(
     ]
     images.sort(key=lambda image: image.view not in _FRONTAL)
     row = SourceRow(record.where, name, tuple(images), answers, next(iter(study.splits), None))
-    return replace(row, patient_id=f"p{study.patient}", context=found.context(sections))
+    context = found.context(sections)
+    return replace(row, patient_id=f"p{study.patient}", context=context, time=study.time)
 
 
 def _sections(
