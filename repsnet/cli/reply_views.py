@@ -121,8 +121,8 @@ def _peak(heatmaps: Sequence[Heatmap], series: Sequence[SeriesRead]) -> str:
     if not strength:
         return "no region speaks for it"
     peak = heatmaps[at]
-    which = f"image {peak.image + 1}, " if heatmaps[1:] else ""
+    which = f"image {peak.index + 1}, " if heatmaps[1:] else ""
     if peak.series is not None:
-        where = KeySlice(series=peak.series, index=peak.image, score=strength)
+        where = KeySlice(series=peak.series, index=peak.index, score=strength)
         which = f"{slices_text([where], series)}, "
     return f"strongest at {which}{across:.0%} across and {down:.0%} down"

@@ -88,6 +88,6 @@ def _heatmaps(cells: Tensor, roles: Sequence[ImageRole]) -> list[Heatmap]:
     grid = math.isqrt(cells.shape[1])
     images = _scaled(cells).round(decimals=_DIGITS).unflatten(1, (grid, grid)).tolist()
     return [
-        Heatmap(image=role.index, series=role.series, rows=rows)
-        for role, rows in zip(roles, images, strict=True)
+        Heatmap(image=image, rows=rows, series=role.series, index=role.index)
+        for image, (role, rows) in enumerate(zip(roles, images, strict=True))
     ]

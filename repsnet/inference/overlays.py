@@ -18,7 +18,7 @@ _LONGEST_SIDE = 1024
 _OPACITY = 0.6  # at the strongest cell
 _WEAK, _STRONG = (220, 30, 30), (255, 235, 0)
 
-_Shown = tuple[int | None, int]  # a heatmap's `series` and `image`
+_Shown = tuple[int | None, int]  # a heatmap's `series` and `index`
 
 
 def overlay(picture: Image.Image, heatmap: Heatmap) -> Image.Image:
@@ -50,10 +50,10 @@ def write_overlays(folder: files.Uri, study: StudyImages, reply: Reply | Report)
     folder, named = files.absolute(folder), list(_named(answers, reply.series))
     for name in earlier_overlays(folder, overwrite=True):
         files.remove(files.join(folder, name))
-    pictures = _pictures(study, {(heatmap.series, heatmap.image) for _, heatmap in named})
+    pictures = _pictures(study, {(heatmap.series, heatmap.index) for _, heatmap in named})
     for name, heatmap in named:
         png = io.BytesIO()
-        overlay(pictures[heatmap.series, heatmap.image], heatmap).save(png, "PNG", compress_level=3)
+        overlay(pictures[heatmap.series, heatmap.index], heatmap).save(png, "PNG", compress_level=3)
         files.write_bytes(files.join(folder, name), png.getvalue())
     say(f"overlays: {len(named)} in {folder}")
 
@@ -81,4 +81,4 @@ def _named(
                 kind = "image"
                 if one.series is not None:
                     kind = f"series-{one.series + 1}-{series[one.series].unit}"
-                yield f"answer-{number}{part}-{kind}-{one.image + 1}.png", one
+                yield f"answer-{number}{part}-{kind}-{one.index + 1}.png", one

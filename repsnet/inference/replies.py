@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from repsnet.data.schema import Kind
 from repsnet.findings.check import Basis, Change
@@ -33,9 +33,10 @@ class Neighbour(BaseModel):
 class Heatmap(BaseModel):
     """Grad-CAM on a grid that covers one whole image. A study's strongest cell is 1."""
 
-    image: int  # its place among the study's still images, or else its index in `series`
+    image: int  # its place among the images that the model saw
     rows: list[list[float]]
-    series: int | None = None  # of a slice, as in `KeySlice`
+    series: int | None = None  # of a slice: this and `index` are as in `KeySlice`
+    index: int = Field(default_factory=lambda own: own.get("image", 0))  # or a still's place
 
 
 class KeySlice(BaseModel):
