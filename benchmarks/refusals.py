@@ -1,4 +1,4 @@
-"""How long `repsnet preview` takes to refuse hostile and truncated images, with 2 GB of memory."""
+"""How long `repsnet preview` takes to refuse hostile and truncated files, with 2 GB of memory."""
 
 import argparse
 import io
@@ -9,10 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 import zlib
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import imagecodecs
 import numpy as np
 from PIL import Image
@@ -21,7 +24,7 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import read_image
+from repsnet.imaging.preview import preview_image
 
 CAP = 2 * 10**9  # of address space, which is stricter than of memory in use
 SIDE = 60_000
@@ -58,6 +61,33 @@ def dicom(syntax: uid.UID, stream: bytes = b"", **tags: int) -> bytes:
     return buffer.getvalue()
 
 
+def clip(form: str, codec: str, frames: int, rate: int = 25, **options: str) -> bytes:
+    """One second is encoded, and then repeated."""
+    with av.open(buffer := io.BytesIO(), "w", form, options=options) as container:
+        video = container.add_stream(codec, rate, width=128, height=128)
+        assert isinstance(video, av.VideoStream)
+        video.codec_context.max_b_frames = 0
+        pictures = [Image.fromarray(NOISE[n : n + 32, :32]).resize((128, 128)) for n in range(rate)]
+        encoded = [it for one in pictures for it in video.encode(av.VideoFrame.from_image(one))]
+        encoded += video.encode()
+        for number in range(frames):
+            packet = av.Packet(bytes(encoded[number % rate]))
+            packet.stream, packet.time_base = video, Fraction(1, rate)
+            packet.pts = packet.dts = number
+            packet.is_keyframe = number % rate == 0
+            container.mux(packet)
+    return buffer.getvalue()
+
+
+def zip_bomb() -> bytes:
+    with zipfile.ZipFile(
+        buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=9
+    ) as file:
+        for number in range(20):
+            file.writestr(f"{number}.dcm", bytes(2**24))
+    return buffer.getvalue()
+
+
 def hostile_files() -> Iterator[tuple[str, bytes]]:
     yield "60,000 x 60,000 PNG", huge_png()
     yield "DICOM of a million frames", dicom(uid.ExplicitVRLittleEndian, NumberOfFrames=10**6)
@@ -65,7 +95,15 @@ def hostile_files() -> Iterator[tuple[str, bytes]]:
     at = jpeg.index(b"\xff\xc0") + 5
     lying = jpeg[:at] + struct.pack(">HH", SIDE, SIDE) + jpeg[at + 4 :]
     yield "DICOM whose JPEG claims 60,000 x 60,000", dicom(uid.JPEGBaseline8Bit, lying)
+    yield "zip that inflates a thousandfold", zip_bomb()
+    yield "MP4 of 31 minutes", clip("mp4", "libx264", 31 * 60 * 25)
+    yield "MPEG-TS of 31 minutes", clip("mpegts", "libx264", 31 * 60 * 25)
+    ten_minutes = 10 * 60 * 25
     whole = {
+        "MP4 of ten minutes": (mp4 := clip("mp4", "libx264", ten_minutes)),
+        "AVI of ten minutes": clip("avi", "mpeg4", ten_minutes),
+        "MPEG of ten minutes": clip("mpeg", "mpeg2video", ten_minutes),
+        "DICOM, H.264": dicom(uid.MPEG4HP41, mp4),
         "DICOM": dicom(uid.ExplicitVRLittleEndian),
         "DICOM, deflated": dicom(uid.DeflatedExplicitVRLittleEndian),
         "DICOM, RLE": dicom(uid.RLELossless),
@@ -88,7 +126,7 @@ def by_command(path: Path) -> str:
 
 def in_process(path: Path) -> str:
     try:
-        read_image(str(path))
+        preview_image(str(path))
     except RepsNetError as error:
         return str(error)
     return ""

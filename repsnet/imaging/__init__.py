@@ -1,1 +1,1 @@
-"""Decoding, resizing and augmenting images."""
+"""From files to a model's input: opening a study, decoding, windows, sampling and resizing."""

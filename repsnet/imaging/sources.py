@@ -143,6 +143,8 @@ def in_zip(archive: Source) -> list[Source]:
     members = [info for info in listed if not (names[info][-1:] == "/" or is_junk(names[info]))]
     limits.check_files(len(members), archive.name)
     limits.check_inflation(size, sum(info.file_size for info in members), archive.name)
+    if not all(0 <= info.header_offset < size for info in members):
+        raise _damaged_zip(archive.name)
     if not members:
         raise _no_image(archive.name)
     if any(it.flag_bits & _ENCRYPTED or it.compress_type not in _ZIP_METHODS for it in members):
@@ -222,8 +224,6 @@ def _member(archive: Source, info: zipfile.ZipInfo) -> Iterator[BinaryIO]:
     """`ZipFile.open` would read the whole directory again for each of thousands of slices."""
     try:
         with archive.open() as stream:
-            if info.header_offset < 0:
-                raise zipfile.BadZipFile
             stream.seek(info.header_offset)
             stream.seek(sum(_LOCAL_HEADER.unpack(stream.read(_LOCAL_HEADER.size))), io.SEEK_CUR)
             inflated = cast(IO[bytes], zipfile.ZipExtFile(stream, "r", info))

@@ -161,6 +161,9 @@ def _opened(
             if video.codec_context is None or video.codec_context.name not in _DECODERS:
                 raise RepsNetError(f"{name}: the video's codec is not supported. {_CONVERT}")
             video.codec_context.options = decoding
+            for other in container.streams:  # or their packets are fetched too, by many seeks
+                if other.index != video.index:
+                    other.discard = av.stream.Discard.all
             yield container, video
     except MemoryError:
         raise limits.out_of_memory(name) from None

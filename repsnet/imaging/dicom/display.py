@@ -33,7 +33,7 @@ from repsnet.imaging.dicom.parsing import (
     text,
     translate_errors,
 )
-from repsnet.imaging.dicom.pixels import Frame, Pixels
+from repsnet.imaging.dicom.pixels import Pixels, StoredFrame
 from repsnet.imaging.dicom.series import Location, anatomical_order, slice_position
 from repsnet.imaging.modality import mark_modality
 from repsnet.imaging.sampling import uniform_sample
@@ -79,7 +79,7 @@ def frame_locations(dataset: Dataset, frames: int) -> list[Location | None]:
     ]
 
 
-def render(frame: Frame, dataset: Dataset, index: int, name: str) -> Image.Image:
+def render(frame: StoredFrame, dataset: Dataset, index: int, name: str) -> Image.Image:
     values, photometric = frame.values, frame.photometric
     with suppress_logs():
         little_endian = dataset.file_meta.TransferSyntaxUID.is_little_endian
@@ -102,7 +102,9 @@ def render(frame: Frame, dataset: Dataset, index: int, name: str) -> Image.Image
     return drop_redundant_colour(image)
 
 
-def _palette(frame: Frame, dataset: Dataset, little_endian: bool, name: str) -> list[LookupTable]:
+def _palette(
+    frame: StoredFrame, dataset: Dataset, little_endian: bool, name: str
+) -> list[LookupTable]:
     try:
         with suppress_logs():
             return palette(dataset, little_endian, frame.signed)
@@ -120,7 +122,7 @@ def _from_ybr(values: np.ndarray, partial: bool) -> Image.Image:
     return Image.frombytes("YCbCr", size, values.astype(np.uint8).tobytes()).convert("RGB")
 
 
-def _grayscale(frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
+def _grayscale(frame: StoredFrame, pipeline: GrayscalePipeline, name: str) -> Gray8:
     """A monochrome frame as 8 bits. Padding is black, and does not count towards the range."""
     values, output = frame.values, np.zeros(frame.values.shape, np.uint8)
     inside = np.isfinite(values)  # a map has NaN where nothing was computed
@@ -133,7 +135,9 @@ def _grayscale(frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
     return output
 
 
-def _to_gray8(values: np.ndarray, frame: Frame, pipeline: GrayscalePipeline, name: str) -> Gray8:
+def _to_gray8(
+    values: np.ndarray, frame: StoredFrame, pipeline: GrayscalePipeline, name: str
+) -> Gray8:
     renderings, typical = _renderings(values, frame, pipeline, name), typical_pixels(values)
     first = next(renderings)
     if is_usable(first[typical]) or _is_empty_slice(values, first, pipeline, typical):
@@ -142,7 +146,7 @@ def _to_gray8(values: np.ndarray, frame: Frame, pipeline: GrayscalePipeline, nam
 
 
 def _renderings(
-    values: np.ndarray, frame: Frame, pipeline: GrayscalePipeline, name: str
+    values: np.ndarray, frame: StoredFrame, pipeline: GrayscalePipeline, name: str
 ) -> Iterator[Gray8]:
     """The candidate renderings, from the file's first VOI to the range of values in use."""
     for voi in pipeline.vois:

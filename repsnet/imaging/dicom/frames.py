@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from repsnet.imaging import limits
-from repsnet.imaging.dicom import pixels
 from repsnet.imaging.dicom.display import frame_locations, render
 from repsnet.imaging.dicom.grayscale import GrayscalePipeline, Window, padded, read_pipeline
 from repsnet.imaging.dicom.measures import is_hounsfield, pixel_spacing
 from repsnet.imaging.dicom.parsing import UnreadableError, number, numbers, parse, translate_errors
+from repsnet.imaging.dicom.pixels import Pixels, StoredFrame
 from repsnet.imaging.dicom.series import Instance, anatomical_order
 from repsnet.imaging.dicom.study import read_header
 from repsnet.imaging.image_file import ImageFile, video_file
@@ -54,7 +54,7 @@ def inspect_dicom(stream: BinaryIO, name: str, tags: Sequence[str]) -> ImageFile
 
 
 def _with_frames(file: ImageFile, header: Instance, dataset: Dataset) -> ImageFile:
-    count = pixels.Pixels(dataset, file.name).frames
+    count = Pixels(dataset, file.name).frames
     header = replace(
         header, hounsfield=is_hounsfield(dataset, 0), spacing=pixel_spacing(dataset, 0)
     )
@@ -86,6 +86,7 @@ def _seconds(dataset: Dataset, frames: int) -> list[float]:
 def read_dicom(
     stream: BinaryIO, name: str, header: Instance, keys: Sequence[int]
 ) -> Iterator[Frame]:
+    frames: Iterator[Frame]
     if header.syntax in uid.MPEGTransferSyntaxes:
         images = clip_frames(_video(stream, name), name, keys, _bare(header))
         frames = (Frame(image, spacing=header.spacing) for image in images)
@@ -100,14 +101,14 @@ def _decoded(stream: BinaryIO, name: str, keys: Sequence[int]) -> Iterator[Frame
     limits.check_file_size(size_of(stream), name)
     with translate_errors(name), suppress_logs():
         dataset = parse(stream, name)
-        stored = pixels.Pixels(dataset, name)
+        stored = Pixels(dataset, name)
     for index in keys:
         with translate_errors(name, _DAMAGED):
             frame = _measured(stored.frame(index), dataset, index, name)
         yield frame
 
 
-def _measured(stored: pixels.Frame, dataset: Dataset, index: int, name: str) -> Frame:
+def _measured(stored: StoredFrame, dataset: Dataset, index: int, name: str) -> Frame:
     image = render(stored, dataset, index, name)
     with suppress_logs():
         spacing = pixel_spacing(dataset, index)

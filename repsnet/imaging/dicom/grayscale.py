@@ -8,7 +8,7 @@ from pydicom import Dataset
 
 from repsnet.imaging.dicom.lut import LookupTable, grayscale_lut
 from repsnet.imaging.dicom.parsing import frame_tags, items, number, numbers, optional
-from repsnet.imaging.dicom.pixels import Frame
+from repsnet.imaging.dicom.pixels import StoredFrame
 
 _MAX_WINDOWS = 3  # each one that is tried costs a pass over the frame
 _SLICED = ("CT", "MR", "PT", "NM")
@@ -50,7 +50,7 @@ class GrayscalePipeline:
 
 
 def read_pipeline(
-    frame: Frame, dataset: Dataset, index: int, little_endian: bool
+    frame: StoredFrame, dataset: Dataset, index: int, little_endian: bool
 ) -> GrayscalePipeline:
     scale = frame_tags(dataset, index, "PixelValueTransformationSequence")
     view = frame_tags(dataset, index, "FrameVOILUTSequence")
@@ -101,7 +101,7 @@ def _has_malformed_rescale(scale: Dataset) -> bool:
     return has_table and not any(numbers(scale, keyword) for keyword in rescale)
 
 
-def _padding(frame: Frame, dataset: Dataset) -> tuple[float, float] | None:
+def _padding(frame: StoredFrame, dataset: Dataset) -> tuple[float, float] | None:
     ends = numbers(dataset, "PixelPaddingValue")
     if not ends or frame.bits is None:
         return None

@@ -31,7 +31,7 @@ _AS_STORED: dict[str, Any] = {"correct_unused_bits": False, "allow_excess_frames
 
 
 @dataclass(frozen=True)
-class Frame:
+class StoredFrame:
     values: np.ndarray  # (rows, columns) or (rows, columns, 3); negative where the file is signed
     photometric: str  # of these values, which a codec may have converted
     bits: int | None  # None for floating point
@@ -108,10 +108,10 @@ class Pixels:
             self.frames = self._dataset.NumberOfFrames = actual * self.frames // expected
             limits.check_frames(self.frames, self._name)
 
-    def frame(self, index: int) -> Frame:
+    def frame(self, index: int) -> StoredFrame:
         return self._compressed(index) if self._is_jpeg else self._plain(index)
 
-    def _plain(self, index: int) -> Frame:
+    def _plain(self, index: int) -> StoredFrame:
         with suppress_logs():
             values, _ = get_decoder(self._syntax).as_array(
                 self._dataset,
@@ -122,12 +122,12 @@ class Pixels:
             )
             high_bit = int(number(self._dataset, "HighBit", 0))
         if self._bits is None:
-            return Frame(values, self._photometric, None)
+            return StoredFrame(values, self._photometric, None)
         if self._bits > 32:
-            return Frame(values.astype(np.float64), self._photometric, None)
+            return StoredFrame(values.astype(np.float64), self._photometric, None)
         if self._bits <= high_bit < 8 * values.itemsize:
             values = values >> (high_bit + 1 - self._bits)
-        return Frame(
+        return StoredFrame(
             self._low_bits(values, self._bits), self._photometric, self._bits, self._signed
         )
 
@@ -144,7 +144,7 @@ class Pixels:
         start = self._fragments[index] + 8
         return self._data[start : start + int.from_bytes(self._data[start - 4 : start], "little")]
 
-    def _compressed(self, index: int) -> Frame:
+    def _compressed(self, index: int) -> StoredFrame:
         try:
             with suppress_logs():
                 stream = read_codestream(self._encoded(index))
@@ -164,7 +164,7 @@ class Pixels:
         bits = min(self._bits or stream.precision, stream.precision)
         # Lossy values may overshoot the stored bits, and must not wrap around.
         values = self._low_bits(values, bits if stream.lossless_jpeg else stream.precision)
-        return Frame(values, photometric, bits, self._signed)
+        return StoredFrame(values, photometric, bits, self._signed)
 
     def _low_bits(self, values: np.ndarray, bits: int) -> np.ndarray:
         """Drop what lies above the stored bits, such as an old overlay, and extend the sign."""

@@ -193,5 +193,5 @@ def test_a_shuffled_head_ct_is_ordered_and_drawn_as_dcmtk_draws_it(real_data, co
             theirs = np.asarray(Image.open(io.BytesIO(drawn)), int)
             assert np.abs(np.asarray(windowed(frame.hounsfield, name)) - theirs).max() <= 1
     shown = preview_image(str(tmp_path / "head.zip"), 28, "bone")
-    assert shown.image == windowed(frame.hounsfield, "bone")
+    assert shown.image.tobytes() == windowed(frame.hounsfield, "bone").tobytes()
     assert shown.place == "slice 28 of 28, at 144.09 mm"
