@@ -17,8 +17,8 @@ _ENOUGH = 0.5  # the share of studies that must tell theirs, to speak for the ot
 def study_modalities(case: Case) -> set[str]:
     """A study's modalities, by its images' tags or cells, or else its metadata and answers."""
     study = case.study
-    own = {code for image in study.images for code in image.modalities}
-    if all(image.modalities for image in study.images):
+    own = {code for image in study.key_images for code in image.modalities}
+    if all(image.modalities for image in study.key_images):
         return own
     texts = [text for name, text in study.metadata.items() if name.lower() == "modality"]
     closed = (example for example in case.examples if example.kind == "closed")

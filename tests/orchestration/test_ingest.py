@@ -1,10 +1,13 @@
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from repsnet.data import ingest as local
 from repsnet.data.options import IngestOptions
+from repsnet.data.phantom_series import write_volume
 from repsnet.data.phantoms import write_phantoms
 from repsnet.orchestration.ingest import ingest
 from repsnet.storage import files
@@ -19,15 +22,19 @@ def test_ray_makes_the_same_dataset_from_s3_without_the_driver_reading_an_image(
     images = sorted(table.parent.rglob("*.png"))
     images[-1].write_bytes(images[0].read_bytes())  # so that a part is written again
     images[5].write_bytes(b"broken")
+    write_volume(table.parent / "ct", np.arange(6 * 64).reshape(6, 8, 8))
+    shutil.make_archive(str(table.parent / "ct"), "zip", table.parent / "ct")
+    table.write_text(table.read_text().replace(f"images/{images[2].name}", "ct.zip"))
     for name in files.list_files(table.parent):
         files.copy(table.parent / name, f"{bucket}/source/{name}")
     options = IngestOptions(skip_bad=True)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     here = local.ingest(table, tmp_path / "dataset", options)
 
-    monkeypatch.setattr("repsnet.data.image_ingestor.read_file", None)  # workers import their own
+    monkeypatch.setattr("repsnet.data.image_ingestor._opened", None)  # workers import their own
     monkeypatch.setattr("repsnet.data.image_ingestor.read_encoded", None)
     there = ingest(f"{bucket}/source", f"{bucket}/dataset", options)
-    assert there.fingerprint == here.fingerprint
+    assert (there.fingerprint, there.series) == (here.fingerprint, 1)
     assert {row.cause for row in there.left_out} == {"unreadable image"}
 
 
