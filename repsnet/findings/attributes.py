@@ -66,7 +66,8 @@ class AttributeReader:
 
     def change_cues(self, folded: str) -> dict[Span, Change]:
         """A cue inside a longer one gives way to it, as "resolved" does to "partly resolved"."""
-        cues = {span: change for change, one in self._changes.items() for span in one.spans(folded)}
+        listed = reversed(self._changes.items())  # of two that match the same words, the first
+        cues = {span: change for change, one in listed for span in one.spans(folded)}
         return {span: cues[span] for span in outermost(cues)}
 
     def changes(self, sentence: ParsedSentence) -> frozenset[tuple[str | None, Change]]:

@@ -32,7 +32,7 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class _Pairs:
+class Pairs:
     features: PairFeatures
     texts: Sequence[str]
     reports: Sequence[str | None]  # the earlier ones
@@ -66,14 +66,14 @@ def fit_changes(model: Model, data: TrainData, splits: Sequence[Split]) -> None:
     patients = sorted({case.study.owner for case in cases})
     random.Random(model.settings.seed).shuffle(patients)
     fold = {patient: at % _FOLDS for at, patient in enumerate(patients)}
-    pairs = _Pairs(
+    pairs = Pairs(
         PairFeatures.of(planner, (now, now_given), (then, then_given)),
         [_text(case) for case in cases],
         earlier_reports(case.study for case in cases),
         torch.tensor([fold[case.study.owner] for case in cases]),
         torch.arange(len(cases)) < trained,
     )
-    _fit(changes, labeller, pairs)
+    fit_pairs(changes, labeller, pairs)
 
 
 def _linked(cases: Iterable[Case], most: int) -> list[Case]:
@@ -91,7 +91,7 @@ def _text(case: Case) -> str:
     return "\n\n".join(row.answer for row in case.examples if row.kind == "open")
 
 
-def _fit(changes: ChangePlanner, labeller: Labeller, pairs: _Pairs) -> None:
+def fit_pairs(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> None:
     stated = [labeller.changes(text) for text in pairs.texts]
     numbers = {change: at for at, change in enumerate(planning.CHANGES)}
     truth = torch.tensor(
@@ -120,7 +120,7 @@ def _fit(changes: ChangePlanner, labeller: Labeller, pairs: _Pairs) -> None:
     changes.trusted[..., planning.NOT_RESOLVED] = 0
 
 
-def _fit_presence(changes: ChangePlanner, labeller: Labeller, pairs: _Pairs) -> Sequence[Tensor]:
+def _fit_presence(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> Sequence[Tensor]:
     """Held-out scores for each finding's presence, today and before."""
     features, texts = pairs.features, [*pairs.texts, *pairs.reports]
     stated = [labeller.present(text or "") for text in texts]
@@ -132,7 +132,7 @@ def _fit_presence(changes: ChangePlanner, labeller: Labeller, pairs: _Pairs) -> 
     return scores.chunk(2)
 
 
-def _fit_growth(changes: ChangePlanner, truth: Tensor, pairs: _Pairs) -> Tensor:
+def _fit_growth(changes: ChangePlanner, truth: Tensor, pairs: Pairs) -> Tensor:
     """Held-out scores from the two studies' difference: high if worse, and low if better."""
     features, scores = pairs.features, torch.zeros(truth.shape)
     for at, own in enumerate(truth.T):

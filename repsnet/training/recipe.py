@@ -93,9 +93,25 @@ def build_components(
     if model.change_planner is not None:
         fit_changes(model, data, splits)
     warnings = [*cases.warnings, *task_warnings(settings, model.task), *model.prepare(data)]
+    warnings += _change_warnings(model)
     loader = TrainLoader(model, samples, dataset, dist)
     parallel, memory = parallelise(model, dist), RetrievalMemory(model, dataset, dist)
     return TrainComponents(model, parallel, data, loader, memory, warnings, warmed, planned)
+
+
+def _change_warnings(model: Model) -> list[str]:
+    """Where the check holds drafts to a plan, and that can have no change."""
+    task, changes = model.task, model.change_planner
+    if not task.uses_earlier or not any(field.finding for field in task.fields):
+        return []
+    if changes is not None and changes.trusted.any():
+        return []
+    cause = "No finding's change could be told well enough on held-out patients"
+    if changes is None:
+        cause = "Too few reports state a change in the vocabulary's words"
+    if model.planner is None:
+        cause = "Changes are planned only for derived findings, on a frozen vision backbone"
+    return [f"{cause}, so no draft will compare with the earlier study."]
 
 
 def _warm_start(model: Model, uri: str) -> WarmStart:
