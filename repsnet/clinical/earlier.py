@@ -12,8 +12,8 @@ from repsnet.clinical.rows import signed_report
 from repsnet.clinical.schemas import Earlier, Sighting
 from repsnet.clinical.tables import earlier, pictures, studies
 from repsnet.data.options import IngestOptions
-from repsnet.data.patients import is_anonymous
-from repsnet.data.readers.reports import report_rows, standing
+from repsnet.data.patients import is_anonymous, patient_key
+from repsnet.data.readers.reports import has_addendum, report_rows, standing
 from repsnet.data.readers.sr import read_sr
 from repsnet.data.rows import IngestLog
 from repsnet.imaging.dicom.series import Instance
@@ -88,9 +88,9 @@ def _agree(one: set[str], other: set[str]) -> bool:
     return not one or not other or not one.isdisjoint(other)
 
 
-def posted_studies(database: Database, patient_key: str) -> dict[int, Sighting]:
+def posted_studies(database: Database, patient: str) -> dict[int, Sighting]:
     """A patient's studies whose files the worklist keeps, by id."""
-    hers = studies.c.patient_key == patient_key, studies.c.source == "posted"
+    hers = studies.c.patient_key == patient_key(patient), studies.c.source == "posted"
     with database.reading() as connection:
         rows = connection.execute(select(studies).where(*hers)).all()
     return {
@@ -111,12 +111,14 @@ def signed_text(database: Database, uid: str, patient: str) -> str | None:
 
 
 def archived_text(files: Iterable[bytes], patient: str) -> str | None:
-    """The findings and impression that a study's verified SRs leave standing, as ingest reads."""
+    """The findings and impression that a study's verified SRs leave standing."""
     versions = [it for it in map(read_sr, files) if it and it.patients == (patient,)]
     if not (report := standing(versions, log := IngestLog())):
         return None
     [row] = report_rows([report], IngestOptions(), log)
-    return "\n\n".join(pair.answer for pair in row.answers) or None
+    if has_addendum(report.parts) or not row.answers:  # then all of it: an addendum may overrule
+        return "\n\n".join(text for _, text in report.parts)
+    return "\n\n".join(pair.answer for pair in row.answers)
 
 
 def stored_earlier(connection: Connection, study_id: int) -> Earlier | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,14 +15,26 @@ from repsnet.clinical.database import Database
 from repsnet.clinical.earlier import forget_earlier, redraft_later, stored_earlier
 from repsnet.clinical.errors import ConflictError
 from repsnet.clinical.rows import change, identity_columns, study_row
-from repsnet.clinical.schemas import Draft, Images, Sighting, User, marker_of
+from repsnet.clinical.schemas import (
+    MAX_POSTED_BYTES,
+    POST_LESS,
+    Draft,
+    Images,
+    Sighting,
+    User,
+    marker_of,
+)
 from repsnet.clinical.tables import drafts, earlier, files, passed_over, pictures, scores, studies
 from repsnet.data.patients import same_patient
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import one_line
 from repsnet.exports.reviewed import StudyReport, plain
 from repsnet.exports.statuses import is_positive
-from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of, study_digest
+from repsnet.exports.study_identity import STUDY_TAGS, StudyIdentity, origin_of, study_digest
+from repsnet.imaging.dicom.series import Instance, read_instance
+from repsnet.imaging.formats import NoImageError
+from repsnet.imaging.limits import MOST_IMAGES
+from repsnet.imaging.sources import GivenFile, Source, expand, natural_key, size_of, source_of
 
 _UID = "StudyInstanceUID"
 _IDENTITY = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
@@ -84,7 +97,7 @@ class Intake:
 
     def post(
         self,
-        posted: Sequence[File],
+        posted: Sequence[GivenFile],
         user: User,
         context: str = "",
         tags: Mapping[str, str] | None = None,
@@ -92,15 +105,16 @@ class Intake:
         """List a study, or add to the posted one with its UID. `tags` fill in what files lack."""
         if not posted:
             raise RepsNetError("image: none was given. Send the study's images.")
-        origin = origin_of(posted)
+        sent = [source_of(file) for file in posted]
+        origin = origin_of(sent)
         own = {keyword: value for keyword in (*STUDY_TAGS, _UID) if (value := origin.tag(keyword))}
         given = {key: value for key, value in (tags or {}).items() if key in STUDY_TAGS and value}
         if not same_patient(own.get("PatientID"), given.get("PatientID")):
             raise RepsNetError("PatientID: the files have another. Leave it out, or correct it.")
-        uid = one_line(own.get(_UID, "")) or marker_of(study_digest(posted), given)
+        uid = one_line(own.get(_UID, "")) or marker_of(study_digest(sent), given)
         modalities = [instance.modality for instance in origin.instances]
         columns = identity_columns(given | own, modalities)
-        names = [one_line(it.uid) for it in origin.instances] or [""] * len(posted)
+        kept = _to_keep(sent, origin)
         with self._database.writing() as connection:
             study = self._found_or_made(connection, uid, "posted", columns)
             if study.source == "pacs":
@@ -109,10 +123,9 @@ class Intake:
                 raise ConflictError(
                     "The list has a study of this UID for another PatientID. Correct the files."
                 )
-            added = [
-                self._keep(connection, study.id, name, data)
-                for name, (data, _) in zip(names, posted, strict=True)
-            ]
+            added = [self._keep(connection, study.id, name, file.read()) for name, file in kept]
+            size = select(func.sum(func.length(files.c.content))).filter_by(study_id=study.id)
+            _check_size(connection.scalar(size) or 0)
             context = plain(context) or study.context
             if any(added) or context != study.context:
                 both = identity_columns(
@@ -234,6 +247,32 @@ class Intake:
         row = {"study_id": study_id, "name": name, "number": number, "content": content}
         connection.execute(insert(files), row)
         return True
+
+
+def _to_keep(sent: Sequence[Source], origin: StudyIdentity) -> list[tuple[str, Source]]:
+    """DICOM images one by one, with their UIDs. Other files as they came, and a series in order."""
+    if origin.instances:
+        kept = [(one_line(it.uid), file) for file in expand(sent) if (it := _image_header(file))]
+    else:
+        by_name = sorted(sent, key=lambda file: natural_key(file.name))
+        kept = [("", file) for file in (by_name if len(sent) > MOST_IMAGES else sent)]
+    size = 0
+    for _, file in kept:
+        with file.open() as stream:
+            _check_size(size := size + size_of(stream))
+    return kept
+
+
+def _image_header(file: Source) -> Instance | None:
+    with file.open() as stream, suppress(NoImageError):
+        return read_instance(stream, file.name, file.name)
+    return None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_POSTED_BYTES:
+        most = MAX_POSTED_BYTES // 2**20
+        raise RepsNetError(f"image: the worklist keeps {most} MiB of a study's files. {POST_LESS}.")
 
 
 def _keep_earlier(connection: Connection, study_id: int, draft: Draft) -> bool:

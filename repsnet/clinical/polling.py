@@ -1,20 +1,14 @@
-"""Finds the PACS's new and changed studies, and fetches a study's images."""
+"""Finds the PACS's new and changed studies."""
 
-import io
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from itertools import groupby, islice
 
 from repsnet.clinical.intake import Intake
 from repsnet.clinical.schemas import Sighting
-from repsnet.exports.signed import ImageReference
-from repsnet.exports.study_identity import File
-from repsnet.imaging.dicom.parsing import NoImageError
-from repsnet.imaging.dicom.series import check_one_study, choose
-from repsnet.imaging.dicom.study import read_header
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.sampling import spread
 from repsnet.pacs import Pacs, PacsError, PacsInstance, PacsStudy, PacsUnavailableError
@@ -57,17 +51,6 @@ class Poller:
         self._intake.sighted([self.sighting(study)], self._quiet)
 
     def sighting(self, study: PacsStudy) -> Sighting:
-        tags = {
-            "StudyInstanceUID": study.uid,
-            "AccessionNumber": study.accession,
-            "PatientID": study.patient_id,
-            "PatientName": study.patient_name,
-            "PatientBirthDate": _iso(study.birth_date),
-            "PatientSex": study.sex,
-            "StudyDate": _iso(study.date),
-            "StudyTime": study.time,
-            "StudyDescription": study.description,
-        }
         count = study.instances
         if count is None and self._is_recent(study):
             try:
@@ -75,7 +58,7 @@ class Poller:
             except PacsError as error:  # drafting asks again, and lists the study with the reason
                 if is_outage(error):
                     raise
-        return Sighting(tags, study.modalities, count or 0)
+        return replace(sighting_of(study), instances=count or 0)
 
     def _sighted(self, batch: Sequence[PacsStudy], first: bool) -> int:
         """Says how many were passed over, as older than the worklist."""
@@ -99,35 +82,30 @@ class Poller:
             yield batch
 
 
+def sighting_of(study: PacsStudy) -> Sighting:
+    tags = {
+        "StudyInstanceUID": study.uid,
+        "AccessionNumber": study.accession,
+        "PatientID": study.patient_id,
+        "PatientName": study.patient_name,
+        "PatientBirthDate": _iso(study.birth_date),
+        "PatientSex": study.sex,
+        "StudyDate": _iso(study.date),
+        "StudyTime": study.time,
+        "StudyDescription": study.description,
+    }
+    return Sighting(tags, study.modalities, study.instances or 0)
+
+
 def is_outage(error: PacsError) -> bool:
     """Whether the PACS is away or refuses our account, which is no one study's fault."""
     return error.status == 401 or (isinstance(error, PacsUnavailableError) and not error.status)
-
-
-def chosen_files(pacs: Pacs, images: Sequence[PacsInstance]) -> list[File]:
-    """The files that a model gets of these, as ingest chooses them. Few are held at a time."""
-    headers, held = [], {}
-    for number, image in enumerate(images):
-        data = pacs.retrieve(image)
-        with suppress(NoImageError):  # a maker's own class need not be an image
-            if header := read_header(io.BytesIO(data), str(number), f"image {number + 1}"):
-                headers.append(header)
-        if len(images) <= MOST_IMAGES:
-            held[number] = data
-    check_one_study(headers)
-    chosen = [int(it.file) for it in choose((it for it in headers if not it.page), MOST_IMAGES)]
-    return [(held.get(n) or pacs.retrieve(images[n]), f"image {n + 1}") for n in chosen]
 
 
 def sample(images: Sequence[PacsInstance]) -> list[PacsInstance]:
     """A few of each series, so that a study that gets no draft is not fetched whole."""
     by_series = groupby(sorted(images, key=lambda it: it.series), key=lambda it: it.series)
     return spread([list(group) for _, group in by_series], MOST_IMAGES)
-
-
-def referenced_files(pacs: Pacs, study: str, images: Sequence[ImageReference]) -> list[File]:
-    instances = (PacsInstance(study, it.series, it.uid, it.sop_class, "") for it in images)
-    return [(pacs.retrieve(it), f"image {n}") for n, it in enumerate(instances, 1)]
 
 
 def _iso(day: str) -> str:

@@ -15,6 +15,9 @@ from repsnet.inference.replies import PlannedFinding
 
 T = TypeVar("T")
 
+MAX_POSTED_BYTES = 128 * 2**20  # of one study's files, which the database keeps
+POST_LESS = "Send a larger study to the PACS, where its images stay"
+
 # "arriving" has no pictures yet. "undrafted" is for a reader alone: its `note` says why.
 State = Literal["arriving", "drafted", "undrafted", "editing", "signed", "dismissed"]
 Destination = Literal["pacs", "ris"]

@@ -43,7 +43,6 @@ from repsnet.exports.signed import (
     final_content,
     new_uid,
 )
-from repsnet.exports.study_identity import File
 from repsnet.models.task import Task
 
 READER = "reader"  # the role that may change and sign reports
@@ -160,13 +159,19 @@ class Worklist:
         self.audit.record_once(connection, user, "compared", study, found.uid)
         return Viewed(found.uid, found.posted, found.images)
 
-    def files(self, study_id: int) -> list[File]:
-        """A posted study's files. A study of the PACS has none here."""
-        own = select(tables.files.c.content).where(tables.files.c.study_id == study_id)
+    def files(self, study_id: int) -> Iterator[bytes]:
+        """A posted study's files, one at a time. A study of the PACS has none here."""
+        files = tables.files
+        own = select(files.c.content).where(files.c.study_id == study_id)
         with self.database.reading() as connection:
             study_row(connection, study_id)
-            contents = connection.scalars(own.order_by(tables.files.c.number))
-            return [(content, f"image {n}") for n, content in enumerate(contents, 1)]
+            listed = own.with_only_columns(files.c.name).order_by(files.c.number)
+            names = connection.scalars(listed).all()
+        for name in names:
+            with self.database.reading() as connection:
+                study_row(connection, study_id)
+                content = connection.execute(own.where(files.c.name == name)).scalar_one()
+            yield content
 
     def save(
         self,

@@ -1,82 +1,117 @@
-"""Every route's images: decoded a file at a time in bounded memory, and reduced at once."""
+"""Every route's images: opened by their headers, and decoded as a stream in bounded memory."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from PIL import Image
-
-from repsnet.exports.study_identity import File
-from repsnet.imaging.decode import chosen_uploads, decode_frames
+from repsnet.imaging.layout import Layout, arrange
 from repsnet.imaging.limits import MOST_IMAGES
-from repsnet.imaging.resize import resize
-from repsnet.imaging.sampling import spread
-from repsnet.serving.sizes import check_memory, sizes_of, study_peak
+from repsnet.imaging.opening import StudyFiles, study_files, study_of
+from repsnet.imaging.sources import Source, expand
+from repsnet.imaging.study import StudyImages
+from repsnet.serving import limits
+from repsnet.serving.sizes import COLOURS_TAG, DecodeCost, check_memory, cost_of, reading_cost
 
-_LIGHT_BYTES = 160 * 10**6  # to decode a file: a DICOM of 2,048 x 2,048 pixels is light
+_LIGHT_BYTES = 180 * 10**6  # to decode a file: a DICOM of 2,048 x 2,048 pixels is light
 _SMALL_STUDY = 32_000_000  # pixels: two radiographs of any detector
 _COPIES = 5  # of whole images that are sent back: decoded, encoded, zipped, and on their way
+_VIDEO_HEADERS = 400 * 10**6  # bytes to count the frames of the largest
 
 T = TypeVar("T")
-Reduce = Callable[[Image.Image, int], T]
 
 
 @dataclass(frozen=True)
-class DecodedStudy(Generic[T]):
-    images: list[T]
-    left_out: int  # files that are no image of the patient
+class OpenedStudy:
+    """A study whose headers are read, and within the limits. Nothing of it is decoded yet."""
 
-    @property
-    def warnings(self) -> list[str]:
-        files = "1 file was" if self.left_out == 1 else f"{self.left_out} files were"
-        cause = "dose pages, documents and the like are not images of the patient"
-        return [f"{files} left out of the study: {cause}."] if self.left_out else []
-
-
-def for_model(image: Image.Image, side: int) -> Image.Image:
-    """The model's own resizing, which changes nothing when the model does it again."""
-    if image.width * image.height <= side**2:
-        return image
-    return resize(image, side).convert(image.mode)
+    files: Sequence[Source]  # as they were sent
+    found: StudyFiles
+    layout: Layout
+    images: StudyImages
+    cost: DecodeCost
 
 
 class UploadDecoder:
-    """One thread for light files and one for heavy ones, so a light one never waits for those."""
+    """A light study has a thread of its own, and never waits for a heavy one or for a series.
+
+    The others share an allowance of memory. A series keeps its share until its last slice.
+    """
 
     def __init__(self) -> None:
         self._light = ThreadPoolExecutor(1, "repsnet-light")
         self._heavy = ThreadPoolExecutor(1, "repsnet-heavy")
-        self._large_study = asyncio.Lock()  # half-decoded ones would add up
+        self._series = ThreadPoolExecutor(2, "repsnet-series")
+        self._taken, self._freed = 0, asyncio.Event()
 
-    async def study(self, files: Sequence[File], side: int, reduce: Reduce[T]) -> DecodedStudy[T]:
-        """The images of `decode_study`, each reduced to about `side` pixels square."""
-        sizes = await self._run(0, sizes_of, files)
-        check_memory(study_peak(sizes, side), "image")
-        frames = [pixels for size in sizes for pixels in size.frames]
-        large = sum(frames) > _SMALL_STUDY or len(frames) > MOST_IMAGES
-        async with self._large_study if large else nullcontext():
-            chosen = await self._run(max(size.peak for size in sizes), chosen_uploads, files)
-            peaks = {id(file): size.peak for file, size in zip(files, sizes, strict=True)}
-            groups = [
-                await self._run(peaks[id(file)], _reduced, file, side, reduce) for file in chosen
-            ]
-        return DecodedStudy(spread(groups, MOST_IMAGES), len(files) - len(chosen))
+    async def open(self, files: Sequence[Source], tags: Sequence[str] = ()) -> OpenedStudy:
+        """`tags` are kept in the headers of its DICOM files."""
+        return await self.read(files, lambda: _opened(files, tags))
 
-    async def whole(self, files: Sequence[File], work: Callable[[], T]) -> T:
-        """Run `work`, which decodes these files itself and sends them back at their full size."""
-        sizes = await self._run(0, sizes_of, files)
-        needed = max(study_peak(sizes, None), _COPIES * sum(size.kept() for size in sizes))
-        check_memory(needed, "image")
-        async with self._large_study if needed > _LIGHT_BYTES else nullcontext():
-            return await self._run(needed, work)
+    async def read(self, files: Sequence[Source], work: Callable[[], T]) -> T:
+        """Run `work`, which reads these files' headers or bytes and decodes next to nothing."""
+        needed, is_long = await asyncio.to_thread(_survey, files)
+        async with self._thread(needed, is_long) as thread:
+            return await _run(thread, work)
 
-    async def _run(self, needed: int, work: Callable[..., T], *arguments: object) -> T:
-        thread = self._heavy if needed > _LIGHT_BYTES else self._light
-        return await asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
+    async def decode(self, study: OpenedStudy, kept: int, work: Callable[[], T]) -> T:
+        """Run `work`, which decodes some of a study and holds `kept` bytes of it meanwhile."""
+        async with self._thread_for(study, kept) as thread:
+            return await _run(thread, work)
+
+    async def stream(self, study: OpenedStudy, kept: int, items: Iterator[T]) -> AsyncGenerator[T]:
+        """As `decode`, for each item. The next one is decoded while the caller has this one."""
+        async with self._thread_for(study, kept) as thread:
+            following = _run(thread, lambda: next(items, None))
+            try:
+                while (item := await following) is not None:
+                    following = _run(thread, lambda: next(items, None))
+                    yield item
+            finally:
+                following.cancel()
+
+    async def whole(self, study: OpenedStudy, work: Callable[[], T]) -> T:
+        """Run `work`, which decodes all of a study and sends it back at its full size."""
+        check_memory(kept := _COPIES * study.cost.kept, "image")
+        return await self.decode(study, kept, work)
+
+    @asynccontextmanager
+    async def _thread_for(self, study: OpenedStudy, kept: int) -> AsyncIterator[ThreadPoolExecutor]:
+        is_long = bool(study.layout.series) or study.cost.still_pixels > _SMALL_STUDY
+        async with self._thread(study.cost.peak + kept, is_long) as thread:
+            yield thread
+
+    @asynccontextmanager
+    async def _thread(self, needed: int, is_long: bool) -> AsyncIterator[ThreadPoolExecutor]:
+        if needed <= _LIGHT_BYTES and not is_long:
+            yield self._light
+            return
+        while self._taken and self._taken + needed > limits.DECODING_BYTES:
+            await self._freed.wait()
+        self._taken += needed
+        try:
+            yield self._series if is_long else self._heavy
+        finally:
+            self._taken -= needed
+            self._freed.set()
+            self._freed.clear()
 
 
-def _reduced(file: File, side: int, reduce: Reduce[T]) -> list[T]:
-    return [reduce(image, side) for image in decode_frames(*file)]
+def _run(thread: ThreadPoolExecutor, work: Callable[[], T]) -> asyncio.Future[T]:
+    return asyncio.get_running_loop().run_in_executor(thread, work)
+
+
+def _survey(files: Sequence[Source]) -> tuple[int, bool]:
+    """The memory that reading their headers may take, and whether that may take long."""
+    costs = [reading_cost(file) for file in expand(files)]
+    needed = max((_VIDEO_HEADERS if cost is None else cost for cost in costs), default=0)
+    return needed, len(costs) > MOST_IMAGES or None in costs
+
+
+def _opened(files: Sequence[Source], tags: Sequence[str]) -> OpenedStudy:
+    found = study_files(files, (COLOURS_TAG, *tags))
+    layout = arrange(found.files)
+    cost = cost_of(found, layout)
+    return OpenedStudy(files, found, layout, study_of(found, lazy_stills=True), cost)

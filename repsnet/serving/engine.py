@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 from repsnet.errors import GpuMemoryError, RepsNetError
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Reply, Similar
+from repsnet.inference.study_parts import StudyPart
 from repsnet.models.task import Task
-from repsnet.serving.jobs import Failure, Job, JobResult, OtherSide, TextDelta, unexpected
+from repsnet.serving.jobs import Failure, Job, JobResult, Sampling, TextDelta, unexpected
 
 if TYPE_CHECKING:
     from repsnet.inference.predictor import Predictor
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 BATCH = 8
 # A step holds 64 closed questions or 5 open ones; with heatmaps, 21 closed ones or 1 open one.
 _STEP, _CLOSED, _OPEN, _HEATMAPS = 64, 1, 12, 3
-_FEW_IMAGES = 4
+_FEW_IMAGES, _STEP_IMAGES = 4, 8
 
 OnText = Callable[[int, str], None]
 
@@ -57,7 +58,7 @@ class _Batchable:
 
 @dataclass(eq=False)
 class _Stepwise:
-    steps: Iterator[Reply | Similar | None]  # None until the last
+    steps: Iterator[Reply | Similar | bytes | None]  # None until the last
     left: int
     result: Future[JobResult]
 
@@ -69,7 +70,7 @@ class LocalBackend:
     """
 
     def __init__(self, predictor: Predictor) -> None:
-        self._predictor, self._side = predictor, predictor.card.settings.images.size
+        self._predictor, self._sampling = predictor, Sampling.of(predictor.card)
         self._thread, self._lock = ThreadPoolExecutor(1, "repsnet-model"), threading.Lock()
         self._quick: list[_Batchable] = []
         self._small: list[_Batchable] = []
@@ -103,15 +104,21 @@ class LocalBackend:
     def submit(self, job: Job, on_text: OnText | None = None) -> Future[JobResult]:
         """Cancelling the future drops what is left of the job."""
         result, task = Future[JobResult](), self._predictor.card.task
-        if self._side not in job.images:
-            self._finish(result, OtherSide(self._side))
+        usable = (it for it in job.inputs if it.model in (None, self._predictor.fingerprint))
+        if not (inputs := next((it for it in usable if it.sampling == self._sampling), None)):
+            self._finish(result, self._sampling)
             return result
-        study = replace(job.study, images=job.images[self._side], on_text=on_text)
-        work = sum(_costs(study, task)) if job.neighbours is None else _CLOSED
+        study = replace(
+            job.study, images=inputs.images, earlier=inputs.earlier or (), on_text=on_text
+        )
+        answers = job.neighbours is None and not job.pools
+        work = sum(_costs(study, task)) if answers else _CLOSED
+        images = sum(len(part.squares) for part in (inputs.images, inputs.earlier) if part)
         with self._lock:
-            if work > _STEP or len(study.images) > _FEW_IMAGES:
-                steps = steps_of(study, task) if job.neighbours is None else []
-                self._large.append(_Stepwise(self._steps(study, job, steps), len(steps), result))
+            if work > _STEP or images > _FEW_IMAGES or inputs.model or job.pools:
+                steps = steps_of(study, task) if answers else []
+                left = len(steps) + images // _STEP_IMAGES
+                self._large.append(_Stepwise(self._steps(study, job, steps), left, result))
             else:
                 queue = self._quick if work < _OPEN else self._small
                 queue.append(_Batchable(study, job.neighbours, result))
@@ -146,23 +153,26 @@ class LocalBackend:
     def _step(self, large: _Stepwise) -> None:
         large.left -= 1
         try:
-            if result := next(large.steps):
+            if (result := next(large.steps)) is not None:
                 self._finish(large.result, result)
         except Exception as error:  # noqa: BLE001  # the other jobs go on
             self._finish(large.result, _failure(error))
 
     def _steps(
         self, study: StudyInput, job: Job, steps: Sequence[slice]
-    ) -> Iterator[Reply | Similar | None]:
-        if job.neighbours is None:
+    ) -> Iterator[Reply | Similar | bytes | None]:
+        if job.pools:
+            assert isinstance(study.images, StudyPart)
+            yield from self._predictor.pool_in_steps(study.images)
+        elif job.neighbours is None:
             yield from self._predictor.answer_in_steps(study, steps)
         else:
-            yield self._search(study, job.neighbours)
+            yield from self._predictor.similar_in_steps(study, job.neighbours)
 
     def _finish(
         self,
         future: Future[JobResult],
-        result: Reply | Similar | Failure | OtherSide,
+        result: Reply | Similar | bytes | Failure | Sampling,
         batch: int = 1,
     ) -> None:
         if future.set_running_or_notify_cancel():
@@ -182,8 +192,9 @@ class LocalBackend:
         return [self._answer([one])[0] for one in streams]
 
     def _search(self, study: StudyInput, count: int) -> Similar:
-        question = study.questions[0] if study.questions else None
-        return self._predictor.similar(study.images, question, count, study.context)
+        *_, found = self._predictor.similar_in_steps(study, count)
+        assert found
+        return found
 
 
 def _failure(error: Exception) -> Failure:

@@ -1,15 +1,17 @@
-"""From a request's files to the model and back, and what is added to its reply or withheld."""
+"""From a request's studies to the model and back, and what is withheld of its reply."""
 
-import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from dataclasses import replace
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from fastapi import HTTPException, Request
 
-from repsnet.exports.study_identity import File
+from repsnet.imaging.identity import check_earlier
+from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Reply, Similar
-from repsnet.serving.decoding import UploadDecoder, for_model
+from repsnet.inference.study_parts import PART, StudyPart, parts_of
+from repsnet.serving.decoding import OpenedStudy, UploadDecoder
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import (
     Backend,
@@ -17,92 +19,126 @@ from repsnet.serving.jobs import (
     Failure,
     Job,
     JobResult,
-    OtherSide,
+    ModelInputs,
+    Sampling,
     TextDelta,
-    unexpected,
 )
 from repsnet.serving.metrics import Metrics
+from repsnet.serving.schemas import Compared, Form
+from repsnet.serving.streaming import event
 
 R = TypeVar("R", Reply, Similar)
 
+_ATTEMPTS = 4  # during a roll-out
+_PARTS_HELD = 4  # of a series: the one that is decoded, the one before, and its copies on the way
+
+
+@dataclass(frozen=True)
+class Studies:
+    current: OpenedStudy
+    earlier: OpenedStudy | None = None
+
+    def __post_init__(self) -> None:
+        if self.earlier:
+            check_earlier(self.current.images.identity, self.earlier.images.identity)
+
+
+async def studies_of(form: Form, decoder: UploadDecoder) -> Studies:
+    current = await decoder.open(form.files())
+    earlier = form.earlier_files() if isinstance(form, Compared) else []
+    return Studies(current, await decoder.open(earlier) if earlier else None)
+
+
+class _OtherModelError(Exception):
+    def __init__(self, sampling: Sampling) -> None:
+        self.sampling = sampling
+
 
 class RequestHandler:
-    """Decodes a request's files into its job, runs that, and shapes the reply."""
+    """Decodes a request's studies into its job, runs that, and shapes the reply.
+
+    A long series goes a part at a time, to any replica, with the pool that the part before gave
+    back. So no replica keeps anything, and one that dies costs only that part.
+    """
 
     def __init__(
         self, backend: Backend, decoder: UploadDecoder, metrics: Metrics, server: ServerInfo
     ) -> None:
-        self._backend, self._decoder, self._metrics, self._server = (
-            backend,
-            decoder,
-            metrics,
-            server,
-        )
+        self._backend, self._decoder = backend, decoder
+        self._metrics, self._server = metrics, server
 
-    async def result(
-        self, request: Request | None, files: Sequence[File], job: Job, kind: type[R]
-    ) -> R:
+    async def result(self, request: Request | None, studies: Studies, job: Job, kind: type[R]) -> R:
         async def run(job: Job) -> AsyncIterator[JobResult]:
             yield await self._backend.run(job)
 
-        [result] = [item async for item in self._items(request, files, job, run)]
+        [result] = [item async for item in self._items(request, studies, job, run)]
         assert isinstance(result, kind)
         return result
 
-    async def events(
-        self, request: Request, files: Sequence[File], job: Job
-    ) -> AsyncGenerator[str]:
-        """Server-sent events. A failure before the first is raised, to become the status."""
-        started = False
-        try:
-            async for item in self._items(request, files, job, self._backend.stream):
-                if isinstance(item, TextDelta):
-                    yield _event("text", {"question": item.question, "text": item.text})
-                else:
-                    yield _event("reply", item.model_dump(mode="json"))
-                started = True
-        except Exception as error:
-            if not started:
-                raise
-            yield _event("error", {"detail": _detail(error)})
+    async def events(self, request: Request, studies: Studies, job: Job) -> AsyncGenerator[str]:
+        async for item in self._items(request, studies, job, self._backend.stream):
+            if isinstance(item, TextDelta):
+                yield event("text", {"question": item.question, "text": item.text})
+            else:
+                yield event("reply", item.model_dump(mode="json"))
 
     async def _items(
         self,
         request: Request | None,
-        files: Sequence[File],
+        studies: Studies,
         job: Job,
         send: Callable[[Job], AsyncIterator[TextDelta | JobResult]],
     ) -> AsyncIterator[TextDelta | Reply | Similar]:
-        sides = [self._server.side]
-        while sides:
-            study = await self._decoder.study(files, side := sides.pop(), for_model)
-            job = replace(job, images={**job.images, side: study.images})
-            async for item in send(job):
-                if request is not None:
-                    request.state.model = item.model
-                if isinstance(item, TextDelta):
-                    yield item
-                elif isinstance(item.result, OtherSide):
-                    sides.append(item.result.side)
-                else:
-                    self._metrics.count_outcome(item)
-                    yield self._shown(item.result, study.warnings)
+        sampling = self._server.sampling
+        for _ in range(_ATTEMPTS):
+            try:
+                job = replace(job, inputs=(*job.inputs, await self._inputs(studies, sampling)))
+                async for item in send(job):
+                    if request is not None:
+                        request.state.model = item.model
+                    yield item if isinstance(item, TextDelta) else self._shown(item)
+                return
+            except _OtherModelError as other:
+                sampling = other.sampling
+        raise BusyError("The model was replaced while it read the study. Send the request again.")
 
-    def _shown(self, result: Reply | Similar | Failure, warnings: list[str]) -> Reply | Similar:
-        if isinstance(result, Failure):
-            raise HTTPException(result.status, result.detail)
-        result.warnings += warnings
+    async def _inputs(self, studies: Studies, sampling: Sampling) -> ModelInputs:
+        images, model = await self._folded(studies.current, sampling, None)
+        if not studies.earlier:
+            return ModelInputs(sampling, images, model=model)
+        earlier, model = await self._folded(studies.earlier, sampling, model, sampling.earlier)
+        return ModelInputs(sampling, images, earlier, model)
+
+    async def _folded(
+        self, study: OpenedStudy, sampling: Sampling, model: str | None, is_read: bool = True
+    ) -> tuple[StudyPart, str | None]:
+        """Its last part with the pool of the others, and the model that has made every pool."""
+        held = _PARTS_HELD * PART if study.layout.series else len(study.layout.stills)
+        kept, pool = held * 4 * sampling.images.size**2, None
+        parts = self._decoder.stream(study, kept, parts_of(study.images, sampling.images))
+        async with aclosing(parts):
+            while not (part := replace(await anext(parts), pool=pool)).is_last and is_read:
+                inputs = ModelInputs(sampling, part, model=model)
+                outcome = await self._backend.run(Job(StudyInput(), inputs=(inputs,), pools=True))
+                result = _usable(outcome)
+                assert isinstance(result, bytes)
+                pool, model = result, outcome.model
+        return part, model
+
+    def _shown(self, outcome: JobResult) -> Reply | Similar:
+        if not isinstance(outcome.result, Sampling):
+            self._metrics.count_outcome(outcome)
+        result = _usable(outcome)
+        assert not isinstance(result, bytes)
         if isinstance(result, Reply) and not self._server.info.evidence:
             for answer in result.answers:
                 answer.evidence = []
         return result
 
 
-def _detail(error: Exception) -> str:
-    if isinstance(error, HTTPException):
-        return error.detail
-    return str(error) if isinstance(error, BusyError) else unexpected(error).detail
-
-
-def _event(name: str, data: object) -> str:
-    return f"event: {name}\ndata: {json.dumps(data)}\n\n"  # ASCII on one line, whatever the text
+def _usable(outcome: JobResult) -> Reply | Similar | bytes:
+    if isinstance(outcome.result, Sampling):
+        raise _OtherModelError(outcome.result)
+    if isinstance(outcome.result, Failure):
+        raise HTTPException(outcome.result.status, outcome.result.detail)
+    return outcome.result

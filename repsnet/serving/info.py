@@ -12,6 +12,7 @@ from repsnet.inference.metadata import ModelMetadata
 from repsnet.inference.replies import NOTICE
 from repsnet.inference.templates import Template, own_template, shipped_templates
 from repsnet.models.task import Task
+from repsnet.serving.jobs import Sampling
 from repsnet.serving.limits import QUEUE, Limits
 from repsnet.serving.worklist.config import WorklistConfig
 
@@ -29,6 +30,7 @@ class ModelInfo(BaseModel):
     questions: list[OwnQuestion]  # what it answers when it is asked nothing
     evidence: bool  # whether replies quote retrieved reports
     heatmaps: bool = True  # whether the model can draw them
+    earlier: bool = False  # whether it compares with the patient's earlier study
     limits: Limits = Limits()
     notice: str = NOTICE
 
@@ -39,7 +41,7 @@ class ServerInfo:
     templates: dict[str, Template]
     queue: int
     task: Task  # all that rewriting a draft needs of the model
-    side: int  # of the pictures that the model looks at, in pixels
+    sampling: Sampling
     has_index: bool
     modalities: tuple[str, ...] = ()  # of the model's training images; none if unknown
     worklist: WorklistConfig | None = None
@@ -72,11 +74,12 @@ class ServerInfo:
             questions=[OwnQuestion(question=f.question, kind=f.kind) for f in card.task.fields],
             evidence=evidence and has_index,
             heatmaps=card.heatmaps,
+            earlier=card.task.uses_earlier,
         )
         task = Task.model_validate(card.task.model_dump())  # without its caches: Ray pickles it
-        side, modalities = card.settings.images.size, tuple(card.modalities)
+        sampling, modalities = Sampling.of(card), tuple(card.modalities)
         return cls(
-            info, offered, queue, task, side, has_index, modalities, worklist, ingress_replicas
+            info, offered, queue, task, sampling, has_index, modalities, worklist, ingress_replicas
         )
 
     def template(self, wanted: str | Template | None) -> Template:

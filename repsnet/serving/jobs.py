@@ -2,14 +2,35 @@
 
 import logging
 import traceback
-from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
-
-from PIL import Image
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
 
 from repsnet.inference.inputs import StudyInput
+from repsnet.inference.metadata import ModelMetadata
 from repsnet.inference.replies import Reply, Similar
+from repsnet.inference.study_parts import StudyPart
+from repsnet.settings.schema import ImagesConfig
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a model reads a study. In a roll-out, a replica's may differ from the ingress's."""
+
+    images: ImagesConfig
+    earlier: bool  # whether it reads the earlier study
+
+    @classmethod
+    def of(cls, card: ModelMetadata) -> Self:
+        return cls(card.settings.images, card.task.uses_earlier)
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    sampling: Sampling
+    images: StudyPart
+    earlier: StudyPart | None = None
+    model: str | None = None  # that made their pools, which mean nothing to another
 
 
 @dataclass(frozen=True)
@@ -18,15 +39,8 @@ class Job:
 
     study: StudyInput  # without its images
     neighbours: int | None = None
-    # By the side of the model that they are reduced for.
-    images: Mapping[int, Sequence[Image.Image]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class OtherSide:
-    """In a roll-out, a replica's model may need images of another size than the ingress's."""
-
-    side: int
+    inputs: Sequence[ModelInputs] = ()  # a replica takes those that were made for its model
+    pools: bool = False  # only add this part of a series to its pool
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,7 @@ class TextDelta:
 @dataclass(frozen=True)
 class JobResult:
     model: str  # of the replica that did the work, which a roll-out may have replaced
-    result: Reply | Similar | Failure | OtherSide
+    result: Reply | Similar | bytes | Failure | Sampling  # a pool; what none of the inputs had
     batch: int  # how many requests were worked on together
 
 

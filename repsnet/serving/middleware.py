@@ -12,6 +12,7 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from repsnet.clinical.errors import ConflictError, DatabaseUnavailableError, NotFoundError
+from repsnet.clinical.schemas import MAX_POSTED_BYTES, POST_LESS
 from repsnet.errors import RepsNetError
 from repsnet.serving import limits
 from repsnet.serving.admission import Admission, Queue
@@ -19,6 +20,7 @@ from repsnet.serving.auth import refusal
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import BusyError, unexpected
 from repsnet.serving.metrics import Metrics
+from repsnet.serving.schemas import MULTIPART, media_type
 
 MODEL_HEADER = "Repsnet-Model"
 RETRY_AFTER = 2  # seconds
@@ -88,12 +90,17 @@ class GuardMiddleware:
                 seconds = time.perf_counter() - start
                 self._metrics.count_request(route, status or _CLIENT_LEFT, seconds)
 
-    def _queue(self, path: str) -> Queue:
+    def _queue(self, path: str, scope: Scope) -> Queue:
         if path in _TEXT_ROUTES or (path.startswith(_WORKLIST_ROUTES) and "/similar" not in path):
             remedy = "Leave out its heatmaps"
             return Queue("text", limits.TEXT_QUEUE, limits.MAX_REPORT_BYTES, remedy)
-        remedy = "Send fewer or smaller files"
-        return Queue("model", self._server.queue, limits.MAX_BODY_BYTES, remedy)
+        places, spools = self._server.queue, media_type(Request(scope)) == MULTIPART
+        if path == "/v1/studies":
+            return Queue("model", places, MAX_POSTED_BYTES, POST_LESS, spools)
+        if spools:
+            remedy = "Send fewer or smaller files, or a zip of them"
+            return Queue("model", places, limits.MAX_UPLOAD_BYTES, remedy, spools)
+        return Queue("model", places, limits.MAX_BODY_BYTES, "Send the files as a multipart form")
 
     async def _admit(self, route: str | None, scope: Scope) -> Response | None:
         if self._gate:
@@ -109,9 +116,10 @@ class GuardMiddleware:
             if redirect := await self._admit(route, scope):
                 await redirect(scope, receive, send)
             elif scope["method"] == "POST" and route and route.startswith("/v1/"):
-                queue = self._queue(route)
+                queue = self._queue(route, scope)
                 async with self._admission.admitted(queue, _length(scope), receive) as body:
-                    await self._app(scope, body, send)
+                    scope["state"]["body"] = body
+                    await self._app(scope, receive, send)
             else:  # nothing else reads a body
                 await self._app(scope, receive, send)
         except HTTPException as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 from repsnet.serving.auth import needs_key
 from repsnet.serving.middleware import MODEL_HEADER
-from repsnet.serving.schemas import JSON, MULTIPART, Body
+from repsnet.serving.schemas import FILE_FIELDS, JSON, MULTIPART, Body
 
 Tree = dict[str, Any]
 
@@ -20,6 +20,14 @@ EVENT = {  # in OpenAPI 3.1, tools read a stream's schema as each event's
         "data": _TEXT | {"contentMediaType": JSON},
     },
     "required": ["event", "data"],
+}
+SLICES: dict[int | str, Tree] = {
+    200: {
+        "description": "A line of JSON for each slice: `series`, `index`, and `picture` (PNG or "
+        "JPEG in base64) or a CT's `width`, `height`, `window` and `hounsfield` (little-endian "
+        "int16, deflated, in base64). After a failure, the last line has only `detail`.",
+        "content": {"application/x-ndjson": {"schema": _TEXT}},
+    }
 }
 _CAUSES = {
     "400": "The Host header is not this machine's, or the multipart body is broken.",
@@ -40,8 +48,8 @@ def takes(form: type[Body], encodings: Collection[str] = (MULTIPART, JSON)) -> T
     for name, field in schema["properties"].items():
         plain = {key: value for key, value in field.items() if key != "anyOf" and value is not None}
         fields[name] = plain | field.get("anyOf", [{}])[0]  # a form has no null
-    if "image" in fields:
-        fields["image"] |= {"items": _FILE}
+    for name in set(FILE_FIELDS) & set(fields):
+        fields[name] |= {"items": _FILE}
     if "given" in fields:
         pairs = fields["given"].pop("oneOf")[0]  # a form has no objects
         fields["given"] |= pairs

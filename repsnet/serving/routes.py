@@ -1,19 +1,18 @@
 """The HTTP API. It knows nothing of Ray, and imports no PyTorch."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import StreamingResponse
 from fastapi.routing import iter_route_contexts
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
-from starlette.types import Receive, Scope, Send
 
 from repsnet import __version__
+from repsnet.data.schema import Kind
 from repsnet.exports.reviewed import StudyReport
 from repsnet.exports.study_identity import study_digest
 from repsnet.inference.inputs import StudyInput
@@ -23,7 +22,7 @@ from repsnet.inference.templates import filled
 from repsnet.serving.admission import STOPPING, Admission
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.engine import LocalBackend
-from repsnet.serving.handlers import RequestHandler
+from repsnet.serving.handlers import RequestHandler, studies_of
 from repsnet.serving.info import ModelInfo, ServerInfo
 from repsnet.serving.jobs import Backend, BusyError, Job
 from repsnet.serving.metrics import Metrics
@@ -32,6 +31,7 @@ from repsnet.serving.openapi import EVENT, complete, takes
 from repsnet.serving.review.pages import Pages
 from repsnet.serving.review.routes import review_router
 from repsnet.serving.schemas import AnswerRequest, ReportRequest, SimilarRequest, read
+from repsnet.serving.streaming import Events
 
 if TYPE_CHECKING:
     from repsnet.clinical.worklist import Worklist
@@ -43,23 +43,6 @@ ANSWER_ROUTE = "/v1/answer"
 class Status(BaseModel):
     status: Literal["ok", "ready", "degraded"]
     model: str
-
-
-class _Events(StreamingResponse):
-    media_type = "text/event-stream"
-
-    def __init__(self, first: str, rest: AsyncGenerator[str]) -> None:
-        async def events() -> AsyncIterator[str]:
-            yield first
-            async for event in rest:
-                yield event
-
-        super().__init__(events(), headers={"X-Accel-Buffering": "no"})
-        self._rest = rest
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._rest):  # a client that hangs up must free what it holds
-            await super().__call__(scope, receive, send)
 
 
 def build_app(predictor: "Predictor", key: str | None = None, **server: Any) -> FastAPI:
@@ -94,7 +77,7 @@ def app_for(
     admission, decoder, metrics = admission or Admission(), UploadDecoder(), Metrics(server)
     app.state.metrics = metrics
     handler, gate = RequestHandler(backend, decoder, metrics, server), None
-    app.include_router(_model_routes(handler, server))
+    app.include_router(_model_routes(handler, decoder, server))
     app.include_router(_operator_routes(backend, server, admission, metrics))
     app.include_router(review_router(server, decoder))
     if store:
@@ -122,43 +105,42 @@ def app_for(
     return app
 
 
-def _model_routes(handler: RequestHandler, server: ServerInfo) -> APIRouter:
+def _model_routes(handler: RequestHandler, decoder: UploadDecoder, server: ServerInfo) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
     def asked(form: AnswerRequest) -> Job:
         kinds = [form.kind] * len(form.question or server.info.questions) if form.kind else None
-        given = form.given_answers()
-        return Job(StudyInput((), form.question, form.context, kinds, form.heatmaps, given=given))
+        return _job(form, form.question, kinds)
 
     @router.post("/answer", openapi_extra=takes(AnswerRequest))
     async def answer(request: Request) -> Reply:
         """Answer questions about one study. With none, answer the model's own."""
         form = await read(request, AnswerRequest)
-        return await handler.result(request, form.files(), asked(form), Reply)
+        return await handler.result(request, await studies_of(form, decoder), asked(form), Reply)
 
     @router.post("/report", openapi_extra=takes(ReportRequest))
     async def report(request: Request) -> StudyReport:
         """Fill in a report template."""
         form = await read(request, ReportRequest)
-        template, given = server.template(form.template), form.given_answers()
+        template = server.template(form.template)
         questions = [line.question for line in template.questions]
-        kinds = [line.kind for line in template.questions]
-        job = Job(StudyInput((), questions, form.context, kinds, form.heatmaps, given=given))
-        draft = filled(template, await handler.result(request, form.files(), job, Reply))
+        job = _job(form, questions, [line.kind for line in template.questions])
+        reply = await handler.result(request, await studies_of(form, decoder), job, Reply)
+        draft = filled(template, reply)
         return StudyReport(**dict(draft), study=await run_in_threadpool(study_digest, form.files()))
 
     @router.post(
         "/stream",
         openapi_extra=takes(AnswerRequest),
-        response_class=_Events,
+        response_class=Events,
         status_code=200,
-        responses={200: {"content": {_Events.media_type: {"schema": EVENT}}}},
+        responses={200: {"content": {Events.media_type: {"schema": EVENT}}}},
     )
     async def stream(request: Request) -> Response:
         """As /v1/answer, in server-sent events: `text` for each piece, then `reply` or `error`."""
         form = await read(request, AnswerRequest)
-        events = handler.events(request, form.files(), asked(form))
-        return _Events(await anext(events), events)
+        studies = await studies_of(form, decoder)
+        return await Events.of(handler.events(request, studies, asked(form)))
 
     @router.post("/similar", openapi_extra=takes(SimilarRequest), responses={409: {}})
     async def similar(request: Request) -> Similar:
@@ -170,7 +152,7 @@ def _model_routes(handler: RequestHandler, server: ServerInfo) -> APIRouter:
         form = await read(request, SimilarRequest)
         questions = [] if form.question is None else [form.question]
         job = Job(StudyInput((), questions, form.context), form.count)
-        return await handler.result(request, form.files(), job, Similar)
+        return await handler.result(request, await studies_of(form, decoder), job, Similar)
 
     @router.get("/model")
     async def model() -> ModelInfo:
@@ -178,6 +160,17 @@ def _model_routes(handler: RequestHandler, server: ServerInfo) -> APIRouter:
         return server.info
 
     return router
+
+
+def _job(
+    form: AnswerRequest | ReportRequest,
+    questions: Sequence[str],
+    kinds: Sequence[Kind | None] | None,
+) -> Job:
+    study = StudyInput(
+        (), questions, form.context, kinds, form.heatmaps, given=form.given_answers()
+    )
+    return Job(replace(study, earlier_report=form.earlier_report))
 
 
 def _operator_routes(

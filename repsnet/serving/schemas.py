@@ -1,9 +1,11 @@
 """What a client sends. One model reads a route's request as multipart form data and as JSON."""
 
 import binascii
-from dataclasses import dataclass
+import io
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, TypeVar, get_origin
+from urllib.parse import parse_qsl
 
 from fastapi import Request
 from pydantic import (
@@ -19,28 +21,26 @@ from pydantic import (
     field_validator,
 )
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import FormData, UploadFile
+from starlette.datastructures import ImmutableMultiDict
 
 from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
+from repsnet.imaging.limits import MAX_FILES
+from repsnet.imaging.sources import Source
 from repsnet.inference.inputs import parse_given
 from repsnet.inference.templates import Template, parse_template
 from repsnet.serving import limits
+from repsnet.serving.multipart import MOST_TEXTS, Parts, Upload, parse_multipart
+from repsnet.serving.spool import Spool
 
 MULTIPART, JSON = "multipart/form-data", "application/json"
 
-# Beyond any limit, so that the field's own is reported.
-_MOST_PARTS = 2 * (limits.MAX_QUESTIONS + limits.MAX_GIVEN)
+FILE_FIELDS = ("image", "earlier")
+
+_URLENCODED = "application/x-www-form-urlencoded"
 _MOST_COMMAS = 2**19  # JSON takes far more memory parsed than sent; base64 has none of them
 _PIECE = 2**18  # of base64: while one is decoded, no other thread of the ingress runs
-_LONGEST_NAME = 100
 _TAGS = ("inline", "pairs", "[key]")  # pydantic lists them among a faulty field's names
-
-
-@dataclass(frozen=True)
-class Upload:
-    data: bytes
-    name: str = ""
 
 
 def _upload(value: object, info: ValidationInfo) -> Upload:
@@ -52,7 +52,8 @@ def _upload(value: object, info: ValidationInfo) -> Upload:
     if 0 <= text.find("=") < len(text) - 2:
         raise ValueError("padding before the end")
     pieces = (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
-    return Upload(b"".join(binascii.a2b_base64(piece, strict_mode=True) for piece in pieces))
+    data = b"".join(binascii.a2b_base64(piece, strict_mode=True) for piece in pieces)
+    return Upload(partial(io.BytesIO, data), len(data))
 
 
 _Image = Annotated[
@@ -87,16 +88,35 @@ class Steered(Body):
         return parse_given(self.given) if isinstance(self.given, list) else self.given
 
 
+_FILES = "One study's files: DICOM, pictures, videos, or zips of them."
+
+
 class Form(Body):
-    image: Annotated[list[_Image], Field(min_length=1, max_length=limits.MAX_IMAGES)]
+    image: list[_Image] = Field(min_length=1, max_length=MAX_FILES, description=_FILES)
     context: Annotated[str, Field(max_length=limits.MAX_CONTEXT_LENGTH)] | None = None
 
-    def files(self) -> list[tuple[bytes, str]]:
-        """Each image's content, and a name for it in messages."""
-        return [(file.data, file.name or f"image {n}") for n, file in enumerate(self.image, 1)]
+    def files(self) -> list[Source]:
+        return _named(self.image, "image")
 
 
-class AnswerRequest(Steered, Form):
+class Compared(Form):
+    earlier: list[_Image] = Field(
+        default=[], max_length=MAX_FILES, description="The patient's earlier study, as `image`."
+    )
+
+    def earlier_files(self) -> list[Source]:
+        return _named(self.earlier, "earlier image")
+
+
+class Reported(Compared):
+    earlier_report: Annotated[str, Field(max_length=limits.MAX_EARLIER_REPORT_LENGTH)] | None = None
+
+
+def _named(files: list[Upload], field: str) -> list[Source]:
+    return [Source(file.name or f"{field} {n}", file.open) for n, file in enumerate(files, 1)]
+
+
+class AnswerRequest(Steered, Reported):
     question: Annotated[list[_Question], Field(max_length=limits.MAX_QUESTIONS)] = []
     kind: Kind | None = None
     heatmaps: bool = False
@@ -107,7 +127,7 @@ class SimilarRequest(Form):
     count: Annotated[int, Field(ge=1, le=limits.MAX_SIMILAR)] = 5
 
 
-class ReportRequest(Steered, Form):
+class ReportRequest(Steered, Reported):
     template: _Template | None = Field(
         None, description="A name from /v1/model, or the template itself: in a form, a YAML file."
     )
@@ -128,24 +148,35 @@ class ReportRequest(Steered, Form):
 F = TypeVar("F", bound=Body)
 
 
-def is_json(request: Request) -> bool:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower() == JSON
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 async def read(request: Request, form: type[F]) -> F:
     if request.query_params:
         raise RepsNetError("the URL has a query, which is not read. Send the fields in the body.")
     try:
-        if is_json(request):
-            # Not request.body(), which would keep the text for as long as the request lasts.
-            body = b"".join([chunk async for chunk in request.stream()])
-            return await run_in_threadpool(_from_json, body, form)
-        async with request.form(max_files=_MOST_PARTS, max_fields=_MOST_PARTS) as parts:
-            return await run_in_threadpool(_from_parts, parts, form)
+        return await run_in_threadpool(_parsed, request, form)
     except ValidationError as error:
         problems = error.errors(include_input=False, include_url=False)[:3]
         causes = (_explain(form, one["loc"], one["type"], one["msg"]) for one in problems)
         raise RepsNetError(" ".join(dict.fromkeys(causes))) from None
+
+
+def _parsed(request: Request, form: type[F]) -> F:
+    body: Spool = request.state.body
+    if (kind := media_type(request)) == JSON:
+        return _from_json(body.read(0, body.size), form)
+    if kind == MULTIPART:
+        return _from_parts(parse_multipart(body, request.headers["content-type"]), form)
+    return _from_parts(_from_text(body) if kind == _URLENCODED else [], form)
+
+
+def _from_text(body: Spool) -> Parts:
+    text = body.read(0, limits.MAX_REPORT_BYTES).decode(errors="replace")
+    if body.size > limits.MAX_REPORT_BYTES or text.count("&") > MOST_TEXTS:
+        raise RepsNetError("body: it is too long for a URL-encoded form. Send a multipart one.")
+    return list(parse_qsl(text, keep_blank_values=True))
 
 
 def _from_json(body: bytes, form: type[F]) -> F:
@@ -154,8 +185,10 @@ def _from_json(body: bytes, form: type[F]) -> F:
     return form.model_validate_json(body, strict=True)
 
 
-def _from_parts(parts: FormData, form: type[F]) -> F:
+def _from_parts(sent: Parts, form: type[F]) -> F:
     fields: dict[str, object] = {}
+    # A browser sends a file field that was left empty as a file with no name and no content.
+    parts = ImmutableMultiDict([it for it in sent if it[0] != "earlier" or not _is_blank(it[1])])
     for name in parts:
         values = [_value(name, part) for part in parts.getlist(name)]
         field = form.model_fields.get(name)
@@ -168,24 +201,30 @@ def _from_parts(parts: FormData, form: type[F]) -> F:
     return form.model_validate(fields)
 
 
-def _value(name: str, part: UploadFile | str) -> object:
-    if isinstance(part, str):
+def _is_blank(part: Upload | str) -> bool:
+    return not (part if isinstance(part, str) else part.size or part.name)
+
+
+def _value(name: str, part: Upload | str) -> object:
+    if isinstance(part, str) or name not in ("template", "earlier_report"):
         return part
-    if name != "template":
-        return Upload(part.file.read(), (part.filename or "")[-_LONGEST_NAME:])
-    data = part.file.read(limits.MAX_TEMPLATE_BYTES + 1)
-    if len(data) > limits.MAX_TEMPLATE_BYTES:
-        raise RepsNetError(f"template: the file has over {limits.MAX_TEMPLATE_BYTES:,} bytes.")
-    return parse_template(data, PurePath(part.filename or "").stem[:_LONGEST_NAME] or "uploaded")
+    if part.size > limits.MAX_TEMPLATE_BYTES:
+        raise RepsNetError(f"{name}: the file has over {limits.MAX_TEMPLATE_BYTES:,} bytes.")
+    if name == "template":
+        return parse_template(part.read(), PurePath(part.name).stem or "uploaded")
+    try:
+        return part.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RepsNetError(f"{name}: the file is not UTF-8 text. Save it as that.") from None
 
 
 def _explain(form: type[Body], place: tuple[str | int, ...], kind: str, message: str) -> str:
     names = [part[:50] for part in place if isinstance(part, str) and part not in _TAGS] or ["body"]
     if kind == "extra_forbidden" and len(place) == 1:
         return f"{names[0]}: no such field. Use {', '.join(form.model_fields)}."
-    if names[0] == "image":
+    if names[0] in FILE_FIELDS:
         return (
-            f"image: send 1 to {limits.MAX_IMAGES} files as multipart form data under the name "
-            "'image', or in JSON a list of base64 texts. Paths and URLs are not opened."
+            f"{names[0]}: send 1 to {MAX_FILES:,} files as multipart form data under the name "
+            f"'{names[0]}', or in JSON a list of base64 texts. Paths and URLs are not opened."
         )
     return f"{'.'.join(names)}: {message.removeprefix('Value error, ').rstrip('.')}."

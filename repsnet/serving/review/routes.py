@@ -8,19 +8,21 @@ from fastapi import APIRouter, Request, Response
 from repsnet.exports.formats import FILE_TYPES, Export
 from repsnet.exports.reviewed import StudyReport
 from repsnet.exports.revision import warm_up
-from repsnet.exports.study_identity import origin_of
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.info import ServerInfo
-from repsnet.serving.openapi import takes
+from repsnet.serving.openapi import SLICES, takes
 from repsnet.serving.review import schemas
+from repsnet.serving.review.pictures import slice_lines
 from repsnet.serving.review.schemas import (
     Checked,
     CheckRequest,
     ExportRequest,
     Pictures,
+    PicturesRequest,
     RewriteRequest,
 )
 from repsnet.serving.schemas import Form, read
+from repsnet.serving.streaming import Lines
 
 
 def attachment(file: Export) -> Response:
@@ -31,16 +33,25 @@ def attachment(file: Export) -> Response:
 def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
     warm_up(server.task)
     router = APIRouter()
-    one_at_a_time = CapacityLimiter(1)  # even a header can take much memory, if it is deflated
     text_threads = CapacityLimiter(2)  # of their own, so that a rewrite never waits for a picture
 
-    @router.post("/v1/pictures", openapi_extra=takes(Form))
+    @router.post("/v1/pictures", openapi_extra=takes(PicturesRequest))
     async def pictures(request: Request) -> Pictures:
-        """A study's pictures as the model gets them and in its order, scaled to 1,024 pixels."""
-        uploads = (await read(request, Form)).files()
-        origin = await to_thread.run_sync(origin_of, uploads, limiter=one_at_a_time)
-        study = await decoder.study(uploads, schemas.SIDE, schemas.for_page)
-        return await to_thread.run_sync(schemas.pictures, uploads, origin, study.images, server)
+        """A study's still images, scaled to 1,024 pixels, and its series without their pixels."""
+        return await schemas.pictures(await read(request, PicturesRequest), decoder, server)
+
+    @router.post(
+        "/v1/slices",
+        openapi_extra=takes(Form),
+        response_class=Lines,
+        status_code=200,
+        responses=SLICES,
+    )
+    async def slices(request: Request) -> Response:
+        """Every slice and frame of a study's series, scaled to 512 pixels, as a stream."""
+        study = await decoder.open((await read(request, Form)).files())
+        every = [(n, it.axis, it.positions, it.frames) for n, it in enumerate(study.layout.series)]
+        return await Lines.of(slice_lines(study, decoder, every))
 
     @router.post("/v1/rewrite", openapi_extra=takes(RewriteRequest), responses={409: {}})
     async def rewrite(request: Request) -> StudyReport:
@@ -64,10 +75,8 @@ def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
         """A reply of /v1/report, with a reader's corrections, as a file. Nothing is kept."""
         form = await read(request, ExportRequest)
         make = partial(schemas.exported, form, server)
-        if form.format == "rows":  # the only one that holds the pictures
-            file = await decoder.whole(form.files(), make)
-        else:
-            file = await to_thread.run_sync(make, limiter=one_at_a_time)
-        return attachment(file)
+        if form.format == "rows" and form.image:  # the only one that holds the pictures
+            return attachment(await decoder.whole(await decoder.open(form.files()), make))
+        return attachment(await decoder.read(form.files(), make))
 
     return router

@@ -1,11 +1,9 @@
 """What the page's own routes take and give."""
 
-import io
-from base64 import b64encode
+from functools import partial
 from typing import Annotated
 
 from fastapi import HTTPException
-from PIL import Image
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
 from repsnet.errors import RepsNetError
@@ -13,13 +11,23 @@ from repsnet.exports.content import check_length
 from repsnet.exports.formats import Export, Format, export
 from repsnet.exports.reviewed import ReviewedReport, StudyReport
 from repsnet.exports.revision import current_warnings, knows_findings, rewritten
-from repsnet.exports.study_identity import File, StudyIdentity, study_digest
-from repsnet.imaging.suppress_logs import suppress_logs
+from repsnet.exports.study_identity import origin_of
+from repsnet.imaging.limits import MAX_FILES
 from repsnet.serving import limits
+from repsnet.serving.decoding import UploadDecoder
+from repsnet.serving.handlers import studies_of
 from repsnet.serving.info import ServerInfo
-from repsnet.serving.schemas import Body, Form, Steered, Upload
-
-SIDE = 1024  # pixels
+from repsnet.serving.multipart import Upload
+from repsnet.serving.review.pictures import (
+    ShownEarlier,
+    ShownStudy,
+    ShownWindows,
+    frames_in,
+    in_base64,
+    outlines,
+    still_pictures,
+)
+from repsnet.serving.schemas import Body, Compared, Form, Reported, Steered
 
 
 class CheckRequest(Body):
@@ -31,11 +39,11 @@ class CheckRequest(Body):
         """In a form it is JSON, as text or as a file."""
         if info.mode == "json" or not isinstance(value, str | Upload):
             return value
-        text = value.data.removeprefix(b"\xef\xbb\xbf") if isinstance(value, Upload) else value
-        if len(text) > limits.MAX_REPORT_BYTES:
+        if (value.size if isinstance(value, Upload) else len(value)) > limits.MAX_REPORT_BYTES:
             raise ValueError(
                 f"it has over {limits.MAX_REPORT_BYTES // 2**20} MiB; leave out its heatmaps"
             )
+        text = value.read().removeprefix(b"\xef\xbb\xbf") if isinstance(value, Upload) else value
         return ReviewedReport.model_validate_json(text, strict=True)
 
 
@@ -43,12 +51,21 @@ class RewriteRequest(Steered, CheckRequest):
     pass
 
 
-class ExportRequest(CheckRequest, Form):
+class ExportRequest(CheckRequest, Reported):
+    """It takes the earlier study, so that a draft's form will do, and exports none of it."""
+
     image: Annotated[
         Form.model_fields["image"].annotation,  # type: ignore[valid-type]
-        Field(max_length=limits.MAX_IMAGES, description="Needed for `sr` and `rows`."),
+        Field(max_length=MAX_FILES, description="Needed for `sr` and `rows`."),
     ] = []  # noqa: RUF012
     format: Format
+
+
+class PicturesRequest(Compared):
+    stills: bool = Field(
+        default=False,
+        description="Only the still images, even if the model samples 16 of a series' slices.",
+    )
 
 
 class Checked(BaseModel):
@@ -56,13 +73,14 @@ class Checked(BaseModel):
     warnings: list[str]
 
 
-class Pictures(BaseModel):
+class Pictures(ShownStudy, ShownWindows):
     model: str
     study: str = Field(description="The files' digest, as /v1/report gives it.")
-    pictures: list[str] = Field(description="PNG in base64. A heatmap's `image` counts these.")
-    frames: int = Field(description="How many the files hold. Of too many, some are chosen.")
+    frames: int = Field(description="How many images, slices and frames the files hold.")
     dicom: dict[str, str] = Field(description="The patient and study, by DICOM keyword.")
     all_dicom: bool
+    warnings: list[str] = Field(description="What was left out, and why.")
+    earlier: ShownEarlier | None
 
 
 def rewrite(form: RewriteRequest, offer: ServerInfo) -> StudyReport:
@@ -99,31 +117,24 @@ def exported(form: ExportRequest, offer: ServerInfo) -> Export:
     )
 
 
-def pictures(
-    files: list[File], origin: StudyIdentity, shown: list[str], offer: ServerInfo
-) -> Pictures:
+async def pictures(form: PicturesRequest, decoder: UploadDecoder, offer: ServerInfo) -> Pictures:
+    studies, earlier = await studies_of(form, decoder), None
+    study, evenly = studies.current, offer.sampling.images.pooling == "even" and not form.stills
+    origin = await decoder.read(study.files, partial(origin_of, study.files))
+    if other := studies.earlier:
+        earlier = ShownEarlier(
+            dicom=(await decoder.read(other.files, partial(origin_of, other.files))).identity,
+            pictures=in_base64(await still_pictures(other, decoder)),
+            series=outlines(other),
+        )
     return Pictures(
         model=offer.info.model,
-        study=study_digest(files),
-        pictures=shown,
-        frames=max(len(shown), _frames(files, origin)),
+        study=origin.digest,
+        pictures=in_base64(await still_pictures(study, decoder, evenly=evenly)),
+        series=outlines(study),
+        frames=frames_in(study),
         dicom=origin.identity,
         all_dicom=not origin.others,
+        warnings=list(study.images.warnings),
+        earlier=earlier,
     )
-
-
-def _frames(files: list[File], origin: StudyIdentity) -> int:
-    """From the headers of files that have just been decoded."""
-    if origin.instances:
-        counts = (it.tags.get("NumberOfFrames", "") for it in origin.instances)
-        return sum(int(count) if count.isdecimal() else 1 for count in counts)
-    with suppress_logs():
-        images = [Image.open(io.BytesIO(data)) for data, _ in files]
-        return sum(getattr(it, "n_frames", 1) if it.format == "TIFF" else 1 for it in images)
-
-
-def for_page(picture: Image.Image, side: int) -> str:
-    picture.thumbnail((side, side), Image.Resampling.LANCZOS)
-    file = io.BytesIO()
-    picture.save(file, "PNG", compress_level=1)
-    return b64encode(file.getvalue()).decode()

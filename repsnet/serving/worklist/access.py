@@ -30,13 +30,15 @@ _ROUTES = {
     (READER,): (
         "/review",
         _STUDY,
-        *(f"{_STUDY}/{it}" for it in ("pictures", "similar", "deliveries", "next", "export")),
+        *(f"{_STUDY}/{it}" for it in ("pictures", "slices", "similar", "deliveries", "next")),
+        f"{_STUDY}/export",
         *(f"{_STUDY}/{it}" for it in ("save", "preview", "sign", "amend", "dismiss", "redraft")),
     ),
     (ADMINISTRATOR,): ("/admin", "/v1/audit", "/v1/outbox", f"{_STUDY}/resend", "/v1/erase"),
     (READER, MACHINE): ("/v1/studies", "/v1/model", "/v1/rewrite", "/v1/check"),
     (MACHINE,): (
-        *(f"/v1/{it}" for it in ("answer", "report", "stream", "similar", "pictures", "export")),
+        *(f"/v1/{it}" for it in ("answer", "report", "stream", "similar")),
+        *(f"/v1/{it}" for it in ("pictures", "slices", "export")),
         "/metrics",
         "/openapi.json",
     ),

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from fastapi import APIRouter, FastAPI
 
 from repsnet.clinical.worklist import Worklist
+from repsnet.pacs import Pacs
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.handlers import RequestHandler
 from repsnet.serving.info import ServerInfo
@@ -16,6 +17,7 @@ from repsnet.serving.worklist.access import PAGES, Access
 from repsnet.serving.worklist.background import Background
 from repsnet.serving.worklist.routes import admin_router, list_router, study_router
 from repsnet.serving.worklist.store import Threads
+from repsnet.serving.worklist.viewing import Viewer
 from repsnet.serving.worklist.watching import WatchingCollector, watching_router
 
 
@@ -32,6 +34,7 @@ def add_worklist(
     config, threads, pages = server.worklist, Threads(), Pages(__package__)
     assert config
     background = Background(store, config, handler, decoder, server)
+    viewer = Viewer(store, Pacs(config.pacs) if config.pacs else None, decoder)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -45,7 +48,7 @@ def add_worklist(
     app.include_router(APIRouter(lifespan=lifespan))
     app.include_router(pages.router(PAGES))
     app.include_router(list_router(store, threads, background, local=not config.provider))
-    app.include_router(study_router(store, threads, background, handler, server))
+    app.include_router(study_router(store, threads, background, handler, viewer, server))
     app.include_router(admin_router(store, threads, background))
     app.include_router(watching_router(store))
     metrics.register(WatchingCollector(store))

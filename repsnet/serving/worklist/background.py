@@ -17,13 +17,12 @@ from repsnet.clinical import claims, erasure
 from repsnet.clinical.claims import Claim
 from repsnet.clinical.delivery import send_oru, send_sr
 from repsnet.clinical.errors import DatabaseUnavailableError
-from repsnet.clinical.polling import Poller, referenced_files
+from repsnet.clinical.polling import Poller
 from repsnet.clinical.schemas import Destination
 from repsnet.clinical.tables import chores
 from repsnet.clinical.worklist import Worklist
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.exports.signed import SignedReport
-from repsnet.exports.study_identity import File
 from repsnet.pacs import Pacs
 from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.handlers import RequestHandler
@@ -52,11 +51,10 @@ class Background:
         server: ServerInfo,
     ) -> None:
         self._worklist, self._config, self._stopped = worklist, config, False
-        self._pacs = Pacs(config.pacs) if config.pacs else None
         self._woken, self._database_is_away = asyncio.Event(), False
         self._loops: list[tuple[_Take, _Work]] = []
         source = None
-        if pacs := self._pacs:
+        if pacs := Pacs(config.pacs) if config.pacs else None:
             days, quiet = config.pacs_days, config.quiet_seconds
             poller = Poller(worklist.intake, pacs, days, quiet, lambda: self._stopped)
             source = pacs, poller
@@ -82,17 +80,6 @@ class Background:
         """Look for work now. Call it from the event loop."""
         self._woken.set()
         self._woken.clear()
-
-    async def files(self, study_id: int) -> list[File]:
-        """The files that a study's pictures were made from."""
-        entry = await to_thread.run_sync(self._worklist.entry, study_id)
-        if entry.source == "posted":
-            return await to_thread.run_sync(self._worklist.files, study_id)
-        if not self._pacs:
-            raise RepsNetError("This study's images are in a PACS. Start the server with --pacs.")
-        images = await to_thread.run_sync(self._worklist.images, study_id)
-        uid = entry.tags["StudyInstanceUID"]
-        return await to_thread.run_sync(referenced_files, self._pacs, uid, images.images.references)
 
     async def _loop(self, take: _Take, work: _Work) -> None:
         while True:

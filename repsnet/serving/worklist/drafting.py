@@ -1,39 +1,38 @@
 """Drafts one claimed study, by the path that a request to /v1/report takes."""
 
-from base64 import b64decode
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from anyio import to_thread
 from fastapi import HTTPException
 
 from repsnet.clinical.claims import Claim
-from repsnet.clinical.polling import Poller, chosen_files, is_outage, sample
-from repsnet.clinical.schemas import Draft, Images, marker_of
+from repsnet.clinical.errors import DatabaseUnavailableError
+from repsnet.clinical.polling import Poller, is_outage, sample
+from repsnet.clinical.schemas import Draft, Images
 from repsnet.clinical.worklist import Worklist
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.exports.reviewed import StudyReport
-from repsnet.exports.signed import ImageReference
-from repsnet.exports.study_identity import STUDY_TAGS, File, origin_of
+from repsnet.exports.study_identity import STUDY_TAGS
 from repsnet.imaging.modality import list_modalities, tagged_modality
+from repsnet.imaging.sources import Source
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.planning import chosen_findings
 from repsnet.inference.replies import UNFAMILIAR, Reply
 from repsnet.inference.templates import filled
 from repsnet.pacs import Pacs, PacsError
-from repsnet.serving.decoding import UploadDecoder
-from repsnet.serving.handlers import RequestHandler
+from repsnet.serving.decoding import OpenedStudy, UploadDecoder
+from repsnet.serving.handlers import RequestHandler, Studies
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import BusyError, Job
-from repsnet.serving.review.schemas import SIDE, for_page, pictures
+from repsnet.serving.review.pictures import still_pictures
+from repsnet.serving.worklist.comparing import Comparison, EarlierFinder
+from repsnet.serving.worklist.describing import TAGS, described, images_marker
+from repsnet.serving.worklist.fetching import retrieved, spooled
 
 _WAIT = 5.0  # seconds, while the PACS or the model is away
 _MOST_ATTEMPTS = 5  # a study may be what kills its replica
-
-
-def _marker(uids: Sequence[str], patient_id: str) -> str:
-    """The same for a posted study and for the PACS's copy of it."""
-    return marker_of(sorted(uids), patient_id)
 
 
 class Drafter:
@@ -47,6 +46,7 @@ class Drafter:
     ) -> None:
         self._worklist, self._pacs = worklist, pacs
         self._handler, self._decoder, self._server = handler, decoder, server
+        self._finder = EarlierFinder(worklist, pacs[0] if pacs else None, decoder)
 
     async def draft(self, claim: Claim) -> None:
         """Ends the claim, unless something unforeseen is raised: then its lease runs out."""
@@ -62,10 +62,8 @@ class Drafter:
         await to_thread.run_sync(intake.finish, claim, draft)
 
     async def _posted(self, claim: Claim) -> Draft:
-        files = await to_thread.run_sync(self._worklist.files, claim.row.id)
-        origin = await to_thread.run_sync(origin_of, files)
-        marker = _marker([it.uid for it in origin.instances], origin.tag("PatientID"))
-        return await self._drafted(claim, files, marker, claim.row.modalities.split())
+        async with spooled(self._worklist.files(claim.row.id)) as files:
+            return await self._drafted(claim, files, claim.row.modalities.split())
 
     async def _found(self, claim: Claim) -> Draft | None:
         """None if the draft that it has will do, or if the study has been given back."""
@@ -85,23 +83,23 @@ class Drafter:
                 raise
             return await self._refused(claim, error)
         images = [it for it in instances if it.is_image]
-        marker = _marker([image.uid for image in images], study.patient_id)
+        marker = images_marker([image.uid for image in images], study.patient_id)
         if await to_thread.run_sync(intake.is_current, claim, marker):
             return None
         modalities = [image.modality for image in images]
         fetched = sample(images) if self._not_for(modalities) else images
         try:
-            files = await to_thread.run_sync(chosen_files, pacs, fetched)
-            draft = await self._drafted(claim, files, marker, modalities)
+            async with spooled(retrieved(pacs, fetched)) as files:
+                draft = await self._drafted(claim, files, modalities)
         except PacsError as error:
             return await self._refused(claim, error, marker)
+        except DatabaseUnavailableError:
+            raise
         except RepsNetError as error:
             return Draft(Images(marker=marker), note=str(error))
-        frames = max(draft.images.frames, len(images))
+        listed = {"marker": marker, "frames": max(draft.images.frames, len(images))}
         unlisted = {key: value for key, value in draft.tags.items() if key not in sighting.tags}
-        return replace(
-            draft, images=draft.images.model_copy(update={"frames": frames}), tags=unlisted
-        )
+        return replace(draft, images=draft.images.model_copy(update=listed), tags=unlisted)
 
     async def _refused(self, claim: Claim, error: PacsError, marker: str = "") -> Draft | None:
         """The PACS finds the study, and will not give it. Only an outage is waited out."""
@@ -113,46 +111,67 @@ class Drafter:
         await to_thread.run_sync(self._worklist.intake.postpone, claim, wait, str(error), True)
         return None
 
-    async def _drafted(
-        self, claim: Claim, files: list[File], marker: str, modalities: Sequence[str]
-    ) -> Draft:
+    async def _drafted(self, claim: Claim, files: list[Source], modalities: Sequence[str]) -> Draft:
         if not files:
             raise RepsNetError("The study has no image of the patient.")
-        origin = await to_thread.run_sync(origin_of, files)
-        study = await self._decoder.study(files, SIDE, for_page)
-        shown = await to_thread.run_sync(pictures, files, origin, study.images, self._server)
-        images = Images(
-            digest=shown.study,
-            marker=marker,
-            references=[
-                ImageReference(
-                    series=it.series, uid=it.uid, sop_class=it.tags.get("SOPClassUID", "")
-                )
-                for it in origin.instances
-            ],
-            frames=shown.frames,
-            all_dicom=shown.all_dicom,
-        )
+        study = await self._decoder.open(files, TAGS)
+        images, origin = await described(study, self._decoder)
         tags = {keyword: origin.tag(keyword) for keyword in STUDY_TAGS}
         tags = tags if claim.row.source == "pacs" else {}  # a posted study has them already
-        draft = Draft(images, [b64decode(picture) for picture in shown.pictures], tags=tags)
-        if note := self._not_for(modalities):
+        note = self._not_for(modalities)
+        if sampled := bool(note) and claim.row.source == "pacs":
+            images.series = []  # a few slices must not pass for it
+        draft = Draft(images, await still_pictures(study, self._decoder, evenly=sampled), tags=tags)
+        if note:
             return replace(draft, note=note)
+        try:
+            return await self._compared(claim, study, draft)
+        except HTTPException as error:
+            return replace(draft, note=f"The model made no draft: {error.detail}")
+
+    async def _compared(self, claim: Claim, study: OpenedStudy, draft: Draft) -> Draft:
+        """With the earlier study, or, if that cannot be had, without it and with the cause."""
+        cause = ""
+        if claim.row.state != "signed":  # which keeps the earlier study that its signer saw
+            tags = claim.row.tags | {"StudyInstanceUID": claim.row.uid}
+            try:
+                async with AsyncExitStack() as files:
+                    if earlier := await self._finder.find(study, tags, files):
+                        return await self._answered(claim, study, draft, earlier)
+            except DatabaseUnavailableError:
+                raise
+            except (RepsNetError, HTTPException) as error:  # if it is the study's, it comes again
+                cause = error.detail if isinstance(error, HTTPException) else str(error)
+        note = (
+            cause and f"This draft makes no comparison, for no earlier study could be read: {cause}"
+        )
+        images = draft.images.model_copy(update={"earlier_note": note})
+        draft = await self._answered(claim, study, replace(draft, images=images), None)
+        if note and draft.report:
+            draft.report.warnings.append(note)
+        return draft
+
+    async def _answered(
+        self, claim: Claim, study: OpenedStudy, draft: Draft, earlier: Comparison | None
+    ) -> Draft:
         template = self._server.template(None)
         questions = [line.question for line in template.questions]
         kinds = [line.kind for line in template.questions]
         asked = StudyInput(
             (), questions, claim.row.context or None, kinds, self._server.info.heatmaps
         )
-        try:
-            reply = await self._handler.result(None, files, Job(asked), Reply)
-        except HTTPException as error:
-            return replace(draft, note=f"The model made no draft: {error.detail}")
+        studies = Studies(study)
+        if earlier:
+            draft = replace(draft, earlier=earlier.stored, earlier_pictures=earlier.pictures)
+        if earlier and self._server.info.earlier:  # else it is for the reader alone
+            studies = Studies(study, earlier.study)
+            asked = replace(asked, earlier_report=earlier.stored.report)
+        reply = await self._handler.result(None, studies, Job(asked), Reply)
         if any(UNFAMILIAR in warning for warning in reply.warnings):
             draft = replace(draft, unfamiliar_to=reply.model)
             if not self._server.modalities:  # then nothing else tells a CT from a radiograph
                 return replace(draft, note=f"An image is {UNFAMILIAR}.")
-        report = StudyReport(**dict(filled(template, reply)), study=shown.study)
+        report = StudyReport(**dict(filled(template, reply)), study=draft.images.digest)
         return replace(
             draft, report=report, chosen=chosen_findings(self._server.task, reply.answers)
         )

@@ -1,6 +1,5 @@
 """The worklist's routes. `access.py` says who may use each."""
 
-from base64 import b64encode
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -14,14 +13,17 @@ from repsnet.errors import RepsNetError
 from repsnet.exports.content import check_length
 from repsnet.exports.formats import export_signed
 from repsnet.exports.signed import final_content
+from repsnet.imaging.limits import MAX_SLICES
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Similar
-from repsnet.serving.handlers import RequestHandler
+from repsnet.serving.handlers import RequestHandler, Studies
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import Job
-from repsnet.serving.openapi import takes
+from repsnet.serving.openapi import SLICES, takes
+from repsnet.serving.review.pictures import in_base64
 from repsnet.serving.review.routes import attachment
-from repsnet.serving.schemas import JSON, Body, is_json, read
+from repsnet.serving.schemas import JSON, Body, media_type, read
+from repsnet.serving.streaming import Lines
 from repsnet.serving.worklist.access import user_of
 from repsnet.serving.worklist.background import Background
 from repsnet.serving.worklist.schemas import (
@@ -37,12 +39,15 @@ from repsnet.serving.worklist.schemas import (
     PreviewRequest,
     ReportChange,
     SignedExportRequest,
+    StoredEarlier,
     StoredPictures,
     StudyId,
 )
 from repsnet.serving.worklist.store import Threads
+from repsnet.serving.worklist.viewing import Viewer
 
 _SIMILAR = 5
+_Count = Annotated[int, Parameter(ge=0, le=MAX_SLICES)]
 
 F = TypeVar("F", bound=Body)
 
@@ -53,7 +58,7 @@ def _json(form: type[Body]) -> dict[str, Any]:
 
 async def _read(request: Request, form: type[F]) -> F:
     """Only JSON, which no form of another site can send."""
-    if not is_json(request):
+    if media_type(request) != JSON:
         raise RepsNetError(f"body: send JSON, with the header 'Content-Type: {JSON}'.")
     return await read(request, form)
 
@@ -63,6 +68,25 @@ def _reader(request: Request, change: Change) -> User:
     if change.reader not in (None, user_of(request).id):
         raise HTTPException(401, "Somebody else is now signed in. Sign out, and in as yourself.")
     return user_of(request)
+
+
+def _stored_pictures(store: Worklist, study: int, user: User, revision: int) -> StoredPictures:
+    """Each look checks the revision, and the last one so vouches for all that was read."""
+    images, shown = store.view(study, user, revision).images, None
+    if found := store.earlier(study):
+        shown = StoredEarlier(
+            dicom=found.tags,
+            pictures=in_base64(store.pictures(study, user, revision, earlier=True)),
+            series=list(found.images.series),
+            report=found.report,
+            report_source=found.report_source,
+        )
+    return StoredPictures(
+        pictures=in_base64(store.pictures(study, user, revision)),
+        series=list(images.series),
+        earlier=shown,
+        earlier_note=images.earlier_note,
+    )
 
 
 def list_router(
@@ -110,6 +134,7 @@ def study_router(
     threads: Threads,
     background: Background,
     handler: RequestHandler,
+    viewer: Viewer,
     server: ServerInfo,
 ) -> APIRouter:
     router = APIRouter(prefix="/v1/studies/{study}")
@@ -125,9 +150,22 @@ def study_router(
 
     @router.get("/pictures")
     async def stored_pictures(request: Request, study: int, revision: int) -> StoredPictures:
-        """The pictures that it was drafted from."""
-        pictures = await threads.run(store.pictures, study, user_of(request), revision)
-        return StoredPictures(pictures=[b64encode(png).decode() for png in pictures])
+        """The still images and the series that it was drafted from, and its earlier study's."""
+        return await threads.run(_stored_pictures, store, study, user_of(request), revision)
+
+    @router.get("/slices", response_class=Lines, status_code=200, responses=SLICES | {409: {}})
+    async def stored_slices(
+        request: Request,
+        study: int,
+        revision: int,
+        series: _Count = 0,
+        start: _Count = 0,
+        count: _Count = MAX_SLICES,
+        earlier: bool = False,
+    ) -> Response:
+        """Some of a series' positions, or of the earlier study's, from the PACS as a stream."""
+        viewed = await threads.run(store.view, study, user_of(request), revision, earlier)
+        return await Lines.of(viewer.slices(viewed, series, slice(start, start + count)))
 
     @router.get("/deliveries")
     async def deliveries(study: int) -> list[Delivery]:
@@ -145,8 +183,9 @@ def study_router(
         await _read(request, Body)
         if not server.info.evidence:
             raise ConflictError("This server shows no retrieved reports.")
-        job = Job(StudyInput(()), _SIMILAR)
-        return await handler.result(request, await background.files(study), job, Similar)
+        job, viewed = Job(StudyInput(()), _SIMILAR), await threads.run(store.images, study)
+        async with viewer.opened(viewed, viewed.images.references) as opened:
+            return await handler.result(request, Studies(opened), job, Similar)
 
     @router.post("/save", openapi_extra=_json(ReportChange), responses={409: {}})
     async def save(request: Request, study: int) -> Changed:

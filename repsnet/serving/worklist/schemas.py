@@ -1,6 +1,6 @@
 """What the worklist's routes take and give."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import BaseModel, Field
 
@@ -8,6 +8,7 @@ from repsnet.clinical.schemas import Entry, Page, Query, Status, User
 from repsnet.exports.formats import SignedFormat
 from repsnet.exports.reviewed import ReviewedReport
 from repsnet.exports.signed import SignedFinding, SignedSection
+from repsnet.serving.review.pictures import ShownEarlier, ShownStudy, ShownWindows
 from repsnet.serving.schemas import Body, Form
 
 _Tag = Annotated[str, Field(max_length=64)]
@@ -84,8 +85,14 @@ class StudyId(BaseModel):
     id: int | None
 
 
-class StoredPictures(BaseModel):
-    pictures: list[str] = Field(description="PNG in base64. A heatmap's `image` counts these.")
+class StoredEarlier(ShownEarlier):
+    report: str | None
+    report_source: Literal["worklist", "pacs"] | None
+
+
+class StoredPictures(ShownStudy, ShownWindows):
+    earlier: StoredEarlier | None
+    earlier_note: str = Field(description="Why the patient's earlier study could not be read.")
 
 
 class Preview(BaseModel):
