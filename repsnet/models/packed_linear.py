@@ -3,8 +3,9 @@
 A decoding step reads every weight for a few rows, so the weights' size sets its pace.
 """
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
 from itertools import chain
@@ -17,6 +18,8 @@ from transformers.pytorch_utils import Conv1D
 
 M = TypeVar("M", bound=nn.Module)
 
+_INT8_FROM = 2**19  # weights; for fewer, rounding the inputs costs more than it saves
+_ROTATED = 32  # channels that are mixed; more hardly lessen the error
 _ROW_TAIL = 8  # bytes after each quantised row: its step and its minimum, as two floats
 
 
@@ -33,33 +36,64 @@ class Fp16Linear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Weights in int8 with a scale for each output, for a CPU that `has_vnni`.
+    """Weights in int8, with a scale for each output.
 
-    Each input row is rounded to 256 steps of its own range, so no row affects another.
+    Each input row is rounded to 256 levels of its own range, so no row affects another. A Hadamard
+    rotation of both sides first spreads an outlier over its neighbours, and keeps the product.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._scales = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
-        rounded = (weight / self._scales[:, None]).round_()
+        self._rotation = _hadamard()
+        rotated = self._rotated(weight)
+        self._scales = rotated.abs().amax(dim=1).clamp(min=1e-12) / 127
+        rounded = rotated.div_(self._scales[:, None]).round_()
         self._sums = rounded.sum(dim=1) * self._scales
-        self._bias = torch.zeros(len(weight)) if bias is None else bias.detach().clone()
+        self._bias = torch.zeros(len(weight)) if bias is None else bias
         # Zeros meet each row's tail, which then need not be cut off.
-        padded = pad(rounded.to(torch.int8), (0, _ROW_TAIL)).contiguous()
-        self._packed = torch.ops.onednn.qlinear_prepack(padded, None)
-        self._zero = torch.zeros(1, dtype=torch.long)
+        self._multiply = _int8_product(pad(rounded.to(torch.int8), (0, _ROW_TAIL)), self._scales)
         # Made for embedding tables, it is the one kernel that quantises row by row.
         self._quantise = torch.ops.quantized.embedding_bag_byte_prepack.default
-        self._multiply = torch.ops.onednn.qlinear_pointwise.default
+
+    @staticmethod
+    def suits(weight: Tensor) -> bool:
+        """Whether it is right on this CPU, and faster than `Fp16Linear`."""
+        return weight.numel() >= _INT8_FROM and weight.shape[1] % _ROTATED == 0 and _has_vnni()
+
+    def _rotated(self, rows: Tensor) -> Tensor:
+        return torch.mm(rows.reshape(-1, _ROTATED), self._rotation).view_as(rows)
 
     def forward(self, rows: Tensor) -> Tensor:
-        levels = self._quantise(rows)
-        floats = levels.view(torch.float32)
-        weights = self._packed, self._scales, self._zero
-        sums = self._multiply(levels, 1.0, 0, *weights, None, 1.0, 0, torch.float32, "none", [], "")
-        return torch.addcmul(self._bias, sums, floats[..., -2:-1]).addcmul_(
-            floats[..., -1:], self._sums
-        )
+        """Of (rows, inputs)."""
+        levels = self._quantise(self._rotated(rows))
+        _, step, least = levels.view(torch.float32).tensor_split((-2, -1), dim=1)
+        return torch.addcmul(self._bias, self._multiply(levels), step).addcmul_(least, self._sums)
+
+
+def _hadamard() -> Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < _ROTATED:
+        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    return matrix / math.sqrt(_ROTATED)
+
+
+def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """Multiplies rows of uint8 by this weight, through oneDNN."""
+    packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), torch.zeros(1, dtype=torch.long)
+    plain = packed, scales, zero, None, 1.0, 0, torch.float32, "none", (), ""
+    kernel = torch.ops.onednn.qlinear_pointwise.default
+    return lambda levels: kernel(levels, 1.0, 0, *plain)
+
+
+@cache
+def _has_vnni() -> bool:
+    """Without these instructions oneDNN adds pairs of products in 16 bits, where they saturate."""
+    offered = torch.cpu.get_capabilities()
+    if not (offered.get("avx512_vnni") or offered.get("avx_vnni")):
+        return False
+    # A variable can keep oneDNN from using them, so try the largest products.
+    multiply = _int8_product(torch.full((64, 64), 127, dtype=torch.int8), torch.ones(64))
+    return bool((multiply(torch.full((4, 64), 255, dtype=torch.uint8)) == 64 * 127 * 255).all())
 
 
 def can_pack(module: nn.Module) -> bool:
@@ -73,17 +107,6 @@ def can_pack(module: nn.Module) -> bool:
             for one in module.parameters()
         )
     )
-
-
-@cache
-def has_vnni() -> bool:
-    """Without these instructions oneDNN adds pairs of products in 16 bits, where they saturate."""
-    offered = torch.cpu.get_capabilities()
-    if not (offered.get("avx512_vnni") or offered.get("avx_vnni")):
-        return False
-    # A variable can keep oneDNN from using them, so try the largest products.
-    rows = torch.ones(1, 64).index_fill(1, torch.tensor([0]), 0)
-    return bool((Int8Linear(torch.ones(64, 64), None)(rows) - 63).abs().max() < 0.01)
 
 
 def linear_layers(module: nn.Module) -> Iterator[nn.Module]:

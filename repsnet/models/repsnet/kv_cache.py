@@ -42,10 +42,11 @@ class PreallocatedLayer(DynamicLayer):
     def update(
         self, key_states: Tensor, value_states: Tensor, *args: object, **kwargs: object
     ) -> tuple[Tensor, Tensor]:
-        new = slice(self._length, self._length + key_states.shape[2])
-        self._store[0, :, :, new], self._store[1, :, :, new] = key_states, value_states
-        self._length = new.stop
-        return self._store[0, :, :, : new.stop], self._store[1, :, :, : new.stop]
+        start, self._length = self._length, self._length + key_states.shape[2]
+        used = self._store.narrow(3, 0, self._length)
+        used.narrow(3, start, self._length - start).copy_(torch.stack([key_states, value_states]))
+        keys, values = used.unbind()
+        return keys, values
 
     def batch_select_indices(self, indices: Tensor) -> None:
         used = self._store[:, indices, :, : self._length]

@@ -16,14 +16,11 @@ from repsnet.models.packed_linear import (
     Int8Linear,
     can_pack,
     copy_with,
-    has_vnni,
     in_fp16,
     linear_layers,
     merged,
 )
 from repsnet.models.repsnet.decoder import Decoder
-
-_INT8_FROM = 2**19  # weights; for a smaller layer, rounding the inputs costs more than it saves
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -72,6 +69,8 @@ class _Fp32Head(_GpuLinear):
 
 @dataclass(frozen=True)
 class _Block:
+    """Its layers are plain functions, which are quicker to call than modules."""
+
     attention_norm: Layer
     attention_in: Layer
     attention_out: Layer
@@ -89,17 +88,18 @@ class _Gpt2(nn.Module):
         super().__init__()
         body = stock.transformer
         self._words: nn.Module = body.wte
-        self._positions, self._norm, self._heads = body.wpe, body.ln_f, stock.config.n_head
+        self._positions, self._heads = body.wpe.weight.detach(), stock.config.n_head
+        self._norm = _norm(body.ln_f)
         # The last norm leaves a few channels a hundred times the others, too much for int8.
-        self._head = Fp16Linear(*merged(stock.get_output_embeddings()))
+        self._head = Fp16Linear(*merged(stock.get_output_embeddings())).forward
         self._blocks = [
             _Block(
-                one.ln_1,
+                _norm(one.ln_1),
                 _pack(one.attn.c_attn),
                 _pack(one.attn.c_proj),
-                one.ln_2,
+                _norm(one.ln_2),
                 _pack(one.mlp.c_fc),
-                one.mlp.act,
+                one.mlp.act.forward,
                 _pack(one.mlp.c_proj),
                 one.attn.scaling,
             )
@@ -119,7 +119,7 @@ class _Gpt2(nn.Module):
         use_cache: bool,
     ) -> SimpleNamespace:
         texts, length, width = inputs_embeds.shape
-        hidden = (inputs_embeds + self._positions(position_ids)).view(-1, width)
+        hidden = (inputs_embeds + torch.embedding(self._positions, position_ids)).view(-1, width)
         for block, cached in zip(self._blocks, cache.layers, strict=True):
             projected = block.attention_in(block.attention_norm(hidden))
             split = projected.view(texts, length, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
@@ -134,5 +134,9 @@ class _Gpt2(nn.Module):
 
 def _pack(layer: nn.Module) -> Layer:
     weight, bias = merged(layer)
-    gains = weight.numel() >= _INT8_FROM and has_vnni()
-    return (Int8Linear if gains else Fp16Linear)(weight, bias)
+    return (Int8Linear if Int8Linear.suits(weight) else Fp16Linear)(weight, bias).forward
+
+
+def _norm(layer: nn.LayerNorm) -> Layer:
+    shape, weight, bias, epsilon = layer.normalized_shape, layer.weight, layer.bias, layer.eps
+    return lambda rows: torch.layer_norm(rows, shape, weight, bias, epsilon)
