@@ -8,7 +8,7 @@ from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
 from repsnet.imaging.formats import START_BYTES, kind_of
 from repsnet.imaging.raster import raster_pages, read_pages
-from repsnet.imaging.sources import Source
+from repsnet.imaging.sources import Source, size_of
 from repsnet.imaging.study import Axis, Frame, SlicePosition
 from repsnet.imaging.video import Clip, clip_frames, inspect_clip
 
@@ -62,6 +62,7 @@ def inspect_file(source: Source, tags: Sequence[str] = ()) -> ImageFile:
             raise ZipError(f"{name}: a zip is not read here. Unpack it and give its files.")
         if not start:
             raise limits.empty(name)
+        limits.check_file_size(size_of(stream), name)
         pages = raster_pages(stream, name)
     largest = max(pages.values(), key=lambda size: size[0] * size[1])
     return ImageFile(name, *largest, keys=tuple(pages))

@@ -1,16 +1,14 @@
 """From a study to a model's squares: the one place where slices are sampled and windowed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 from PIL import Image
 
-from repsnet.imaging.bit_depth import drop_redundant_colour
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.resize import resize
 from repsnet.imaging.sampling import spread
-from repsnet.imaging.study import Frame, Place, Series, SlicePosition, StudyImages
+from repsnet.imaging.study import Frame, Place, SlicePosition, StudyImages
 from repsnet.imaging.windows import windowed
 from repsnet.settings.schema import ImagesConfig, Window
 
@@ -90,41 +88,5 @@ def picture(frame: Frame, windows: Sequence[Window]) -> Image.Image:
     return image
 
 
-def shrunk(study: StudyImages, settings: ImagesConfig) -> StudyImages:
-    """Only what this model reads, decoded and small, to be sent to another process.
-
-    It gives the same squares and the same `read` as the whole study.
-    """
-    chosen = model_input(study, settings)
-    frames: dict[int | None, list[Frame]] = {None: []} | {n: [] for n in range(len(study.series))}
-    moved = {}
-    for one in chosen._stream():
-        moved[one.place] = Place(one.place.series, len(frames[one.place.series]))
-        frames[one.place.series].append(Frame(_compact(one.image)))
-    series = [
-        Series(
-            whole.axis,
-            [whole.positions[at] for at in _within(chosen.places, number)],
-            whole.length,
-            partial(_taken, frames[number]),
-            spacing=whole.spacing,
-        )
-        for number, whole in enumerate(study.series)
-    ]
-    even = [moved[place] for place in chosen.places] if settings.pooling == "even" else None
-    return replace(study, stills=frames[None], series=series, even=even)
-
-
 def _within(places: Sequence[Place], series: int | None) -> list[int]:
     return sorted(place.at for place in places if place.series == series)
-
-
-def _compact(image: Image.Image) -> Image.Image:
-    """Gray takes a quarter of the memory."""
-    smaller = drop_redundant_colour(image)
-    smaller.info = image.info
-    return smaller
-
-
-def _taken(frames: Sequence[Frame], indices: Sequence[int]) -> Iterator[Frame]:
-    return (frames[at] for at in indices)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -20,7 +19,6 @@ from repsnet.imaging.raster import displayable
 from repsnet.imaging.sources import (
     GivenFile,
     Source,
-    expand,
     image_files,
     in_folder,
     in_zip,
@@ -56,7 +54,8 @@ class StudyFiles:
 def open_study(given: Iterable[Given], lazy_stills: bool = False) -> StudyImages:
     """One study, whose series are decoded as they are read. Two patients or studies are refused.
 
-    With `lazy_stills` a still is decoded whenever it is taken, so only one need be in memory.
+    With `lazy_stills` a still is decoded whenever it is taken, so only one need be in memory,
+    and the study's `identity` costs no more than its headers.
     """
     return study_of(study_files(given), lazy_stills)
 
@@ -114,17 +113,6 @@ def study_files(given: Iterable[Given], tags: Sequence[str] = ()) -> StudyFiles:
     if items and not any(file.frames for file in found.files):
         raise _no_image(headers, no_image)
     return found
-
-
-def read_identity(given: Iterable[Given]) -> Identity:
-    """A study's patient and time, from its DICOM headers alone."""
-    from repsnet.imaging.dicom.study import read_header  # pydicom is slow to import
-
-    headers = []
-    for source in expand(item for item in given if not isinstance(item, Image.Image)):
-        with source.open() as stream, suppress(NoImageError):
-            headers.append(read_header(stream, source.name, source.name))
-    return identity_of([header for header in headers if header])
 
 
 def identity_of(headers: Sequence["Instance"]) -> Identity:

@@ -13,7 +13,6 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
 from repsnet.imaging.bit_depth import drop_redundant_colour, to_eight_bits
-from repsnet.imaging.sampling import uniform_sample
 from repsnet.imaging.suppress_logs import suppress_logs
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
@@ -25,13 +24,6 @@ _DAMAGE = (
 _TIFF_SUBFILE, _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_SAMPLE_FORMAT = 254, 258, 262, 339
 _TIFF_PLANAR, _ORIENTATION = 284, 274
 _THUMBNAIL_OR_MASK = 0b101
-
-
-def raster_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
-    pages = raster_pages(io.BytesIO(data), name)
-    largest = max(pages.values(), key=lambda size: size[0] * size[1])
-    chosen = uniform_sample(list(pages), limits.max_frames(limit, *largest))
-    return list(read_pages(data, name, chosen))
 
 
 def raster_pages(stream: BinaryIO, name: str) -> dict[int, tuple[int, int]]:

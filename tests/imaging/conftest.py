@@ -7,6 +7,8 @@ import pytest
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
+from repsnet.imaging.opening import open_study
+
 
 @pytest.fixture(scope="session")
 def dicom():
@@ -39,6 +41,20 @@ def dicom():
         return buffer.getvalue()
 
     return make
+
+
+@pytest.fixture(scope="session")
+def evenly():
+    """The images that a model with `images.pooling=even` gets of a study, at full size."""
+
+    def read(given):
+        study = open_study(given)
+        return [
+            (study.stills[at] if number is None else next(study.series[number].read([at]))).image
+            for number, at in study.even
+        ]
+
+    return read
 
 
 def installed(name):

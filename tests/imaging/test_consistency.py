@@ -10,7 +10,7 @@ from PIL import Image
 
 import repsnet
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import read_image
+from repsnet.imaging.decode import decode_image
 from repsnet.inference.replies import Reply
 from repsnet.serving.routes import build_app
 
@@ -47,7 +47,7 @@ def copies(request, dicom, tmp_path):
 def test_every_copy_has_the_same_pixels(copies):
     picture, paths = copies
     for path in paths:
-        assert np.array_equal(read_image(path), picture), path
+        assert np.array_equal(decode_image(Path(path).read_bytes(), ""), picture), path
 
 
 @pytest.mark.slow

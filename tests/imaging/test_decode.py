@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import decode_frames, decode_image, read_image
+from repsnet.imaging.decode import decode_frames, decode_image
+from repsnet.imaging.opening import open_study
 
 RAMP = np.linspace(0, 255, 24 * 32).round().astype(np.uint8).reshape(24, 32)
 NOISE = np.random.default_rng(0).integers(0, 256, (24, 32, 3), dtype=np.uint8)
@@ -175,4 +176,4 @@ def test_a_damaged_file_is_refused_or_decoded_and_a_png_is_never_misread(form, p
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(RepsNetError, match=r"gone\.png"):
-        read_image(str(tmp_path / "gone.png"))
+        open_study([tmp_path / "gone.png"])

@@ -10,7 +10,8 @@ from pydicom import uid
 
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
-from repsnet.imaging.decode import decode_frames, read_frames
+from repsnet.imaging.decode import decode_frames
+from repsnet.imaging.opening import open_study
 
 SMALL = np.zeros((4, 4), np.uint8)
 
@@ -39,7 +40,7 @@ def test_a_huge_file_is_refused_without_being_read(tmp_path):
     with (tmp_path / "huge.tif").open("wb") as file:
         file.truncate(2**40)
     with pytest.raises(RepsNetError, match="larger than 1,024 MiB"):
-        read_frames(str(tmp_path / "huge.tif"))
+        open_study([tmp_path / "huge.tif"])
 
 
 @pytest.mark.slow
@@ -56,3 +57,4 @@ def test_hostile_files_are_refused_under_a_memory_cap():
     result = subprocess.run([sys.executable, script, "--together"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "60,000 x 60,000 PNG" in result.stdout
+    assert "| truncated MP4 of ten minutes |" in result.stdout

@@ -119,7 +119,7 @@ def test_a_folder_passes_over_a_page_and_names_studies_of_another_modality(model
     page = file("page", Modality="CT", SeriesDescription="Dose Report")
     file("film", Modality="CR"), file("slice", Modality="MR")
     studies = sorted(in_folder(str(page.parent)), key=lambda study: study.id)
-    parts = [predict._study_rows([SIDE_QUESTION], model, [study]) for study in studies]
+    parts = [predict._study_rows([SIDE_QUESTION], False, model, [study]) for study in studies]
     answered = predict._rows(parts, [], may_be_empty=False)
     assert [row[0] for rows in answered for row in rows] == ["film", "slice"]
     said = " ".join(capsys.readouterr().err.split())

@@ -1,4 +1,3 @@
-import pickle
 from typing import get_args
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 from PIL import Image
 
 from repsnet.imaging.modality import mark_modality, modality_of
-from repsnet.imaging.model_input import model_input, shrunk, square
+from repsnet.imaging.model_input import model_input, square
 from repsnet.imaging.resize import resize
 from repsnet.imaging.study import Frame, Place, Series, SlicePosition, StudyImages
 from repsnet.imaging.windows import WINDOWS
@@ -88,15 +87,3 @@ def test_even_pooling_follows_the_readers_choice_or_else_shares_16_places():
     assert shades(model_input(StudyImages(*parts), settings)) == [250, *range(2, 60, 4)]
     study = StudyImages(*parts, even=[Place(0, 9), Place(None, 0), Place(0, 3)])
     assert shades(model_input(study, settings)) == [9, 250, 3]
-
-
-@pytest.mark.parametrize("pooling", ["even", "key-slices"])
-def test_a_shrunk_study_travels_and_gives_the_same_squares(pooling):
-    stills = [ct(np.random.default_rng(0).integers(-1000, 1000, (64, 48))), still(9)]
-    even = [Place(0, 9), Place(None, 0), Place(0, 3)]
-    study, settings = StudyImages(stills, [series(60)], even=even), ImagesConfig(size=32)
-    settings = settings.model_copy(update={"pooling": pooling, "max_slices": 20})
-    sent = pickle.loads(pickle.dumps(shrunk(study, settings)))
-    whole, small = model_input(study, settings), model_input(sent, settings)
-    assert small.read == whole.read
-    assert [(it.position, it.image) for it in small] == [(it.position, it.image) for it in whole]

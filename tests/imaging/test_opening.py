@@ -16,7 +16,7 @@ from repsnet.imaging import limits
 from repsnet.imaging.identity import check_earlier
 from repsnet.imaging.image_file import inspect_file
 from repsnet.imaging.layout import arrange
-from repsnet.imaging.opening import open_study, read_identity
+from repsnet.imaging.opening import open_study
 from repsnet.imaging.preview import preview_image
 from repsnet.imaging.sources import Source, expand, source_of
 
@@ -188,17 +188,15 @@ def test_a_zips_long_directory_is_not_parsed(slices, monkeypatch):
 
 def test_another_patient_in_a_zip_is_refused(dicom, packed):
     given = packed({name: dicom(np.zeros((2, 2), np.uint8), PatientID=name) for name in "ab"})
-    for read in (open_study, read_identity):
-        with pytest.raises(RepsNetError, match="different patients"):
-            read([given])
+    with pytest.raises(RepsNetError, match="different patients"):
+        open_study([given])
 
 
 @pytest.fixture
 def identity(dicom):
     def read(**tags):
-        given = [(dicom(np.zeros((2, 2), np.uint8), **tags), "a")]
-        assert read_identity(given) == open_study(given).identity
-        return read_identity(given)
+        data = dicom(np.zeros((2, 2), np.uint8), **tags)
+        return open_study([(data, "a")], lazy_stills=True).identity
 
     return read
 

@@ -3,7 +3,6 @@
 A table or a window that is malformed, or that hides the image, gives way to the next.
 """
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset
 
-from repsnet.imaging import limits
 from repsnet.imaging.bit_depth import (
     Gray8,
     drop_redundant_colour,
@@ -23,20 +21,14 @@ from repsnet.imaging.bit_depth import (
 )
 from repsnet.imaging.dicom.grayscale import GrayscalePipeline, Window, padded, read_pipeline
 from repsnet.imaging.dicom.lut import LookupTable, palette
-from repsnet.imaging.dicom.pages import TEXT, PageError, is_text, may_be_text, page_kind
 from repsnet.imaging.dicom.parsing import (
     DAMAGE,
     UnreadableError,
     frame_tags,
     items,
-    parse,
-    text,
-    translate_errors,
 )
-from repsnet.imaging.dicom.pixels import Pixels, StoredFrame
-from repsnet.imaging.dicom.series import Location, anatomical_order, slice_position
-from repsnet.imaging.modality import mark_modality
-from repsnet.imaging.sampling import uniform_sample
+from repsnet.imaging.dicom.pixels import StoredFrame
+from repsnet.imaging.dicom.series import Location, slice_position
 from repsnet.imaging.suppress_logs import suppress_logs
 
 _MONOCHROME = ("MONOCHROME1", "MONOCHROME2")
@@ -45,25 +37,6 @@ _RGB = ("RGB", "YBR_ICT", "YBR_RCT", "MONOCHROME2")
 _YBR = ("YBR_FULL", "YBR_FULL_422", "YBR_PARTIAL_422", "YBR_PARTIAL_420")
 _AIR, _TISSUES = -500, np.arange(-1000, 1000)  # in Hounsfield units
 _NOISE_GRAIN = 4  # in pixels: further apart than this, noise is independent and anatomy is not
-
-
-def dicom_frames(data: bytes, name: str, limit: int) -> list[Image.Image]:
-    """Up to `limit` frames of a DICOM file, in anatomical order, as 8-bit images."""
-    with translate_errors(name), suppress_logs():
-        dataset = parse(io.BytesIO(data), name)
-        if kind := page_kind(dataset):
-            raise PageError(name, kind)
-        pixels = Pixels(dataset, name)
-        order = anatomical_order(frame_locations(dataset, pixels.frames))
-        doubtful, modality = may_be_text(dataset), text(dataset, "Modality")
-    chosen = uniform_sample(order, limits.max_frames(limit, pixels.columns, pixels.rows))
-    with translate_errors(name, "its pixel data is damaged or cut short"):
-        images = [render(pixels.frame(index), dataset, index, name) for index in chosen]
-    if doubtful and all(map(is_text, images)):
-        raise PageError(name, TEXT)
-    for image in images:
-        mark_modality(image, modality)
-    return images
 
 
 def frame_locations(dataset: Dataset, frames: int) -> list[Location | None]:

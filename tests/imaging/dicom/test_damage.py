@@ -10,7 +10,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import decode_frames, decode_study
+from repsnet.imaging.decode import decode_frames
 from repsnet.imaging.dicom.codestream import read_codestream
 
 NOISE = np.random.default_rng(0).integers(0, 256, (16, 16), dtype=np.uint8)
@@ -74,15 +74,15 @@ def test_arithmetic_jpeg_is_refused_by_name(dicom):
         decode_frames(dicom(NOISE, uid.JPEGBaseline8Bit, PixelData=encapsulate([stream])), "scan")
 
 
-def test_a_video_is_refused_with_its_compression(dicom):
-    with pytest.raises(RepsNetError, match=r"MPEG-4.*is not supported"):
-        decode_frames(dicom(NOISE, uid.MPEG4HP41, PixelData=encapsulate([b"film"])), "scan")
+def test_an_unknown_compression_is_refused_by_its_name(dicom):
+    with pytest.raises(RepsNetError, match=r"JPEG 2000 Part 2.*is not supported"):
+        decode_frames(dicom(NOISE, uid.JPEG2000MC, PixelData=encapsulate([b"film"])), "scan")
 
 
-def test_a_tags_value_reaches_no_message_or_log(dicom, caplog, recwarn):
+def test_a_tags_value_reaches_no_message_or_log(dicom, caplog, recwarn, evenly):
     data = dicom(NOISE, WindowCenter=1234567, WindowWidth=9, SeriesNumber=1234567)
     with caplog.at_level(logging.DEBUG):
-        assert decode_study([(data.replace(b"1234567", b"Roe^Jan"), "scan")] * 2)
+        assert evenly([(data.replace(b"1234567", b"Roe^Jan"), "scan")] * 2)
     data = dicom(NOISE, PhotometricInterpretation="ROEJANE").replace(b"ROEJANE", b"Roe^Jan")
     with caplog.at_level(logging.DEBUG), pytest.raises(RepsNetError) as raised:
         decode_frames(data, "scan")
@@ -91,10 +91,10 @@ def test_a_tags_value_reaches_no_message_or_log(dicom, caplog, recwarn):
 
 @seeded
 @given(st.integers(0, 4), st.dictionaries(st.integers(128, 650), st.integers(0, 255), max_size=3))
-def test_a_damaged_file_is_refused_or_gives_an_image(files, which, changes):
+def test_a_damaged_file_is_refused_or_gives_an_image(files, evenly, which, changes):
     data = bytes(changes.get(at, value) for at, value in enumerate(files[which]))
     try:
-        pictures = decode_study([(data, "scan"), (files[0], "sound")])
+        pictures = evenly([(data, "scan"), (files[0], "sound")])
     except RepsNetError as error:
         assert str(error).startswith("scan: ")
     else:

@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 from pydicom import uid
 
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import decode_frames, decode_study
+from repsnet.imaging.decode import decode_frames
 
 ROWS, COLUMNS = np.mgrid[:256, :256]
 BODY = np.where(np.hypot(ROWS - 170, COLUMNS - 128) < 60, 60 + COLUMNS // 2, 0).astype(np.uint8)
@@ -38,7 +38,7 @@ def test_a_page_is_known_by_its_tags(dicom, tags, kind):
 
 
 @pytest.mark.parametrize("paper", [False, True], ids=["screen", "paper"])
-def test_a_page_without_telling_tags_is_known_by_its_pixels(dicom, paper):
+def test_a_page_without_telling_tags_is_known_by_its_pixels(dicom, paper, evenly):
     values = lettered(0 * BODY, 9)
     grain = np.random.default_rng(0).integers(0, 12, values.shape, np.uint8)
     page = (
@@ -46,7 +46,7 @@ def test_a_page_without_telling_tags_is_known_by_its_pixels(dicom, paper):
     )
     with pytest.raises(RepsNetError, match="is a page of text"):
         decode_frames(page, "scan")
-    (picture,) = decode_study([(page, "page"), (dicom(BODY), "slice")])
+    (picture,) = evenly([(page, "page"), (dicom(BODY), "slice")])
     assert np.array_equal(picture, BODY)
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import decode_frames, decode_study, read_study
+from repsnet.imaging.decode import decode_frames
+from repsnet.imaging.opening import open_study
 from repsnet.imaging.sampling import spread, uniform_sample
 
 JANE = {
@@ -46,31 +47,32 @@ def series(dicom, tmp_path):
     return folder
 
 
-def test_a_long_series_is_sampled_in_the_patients_order_by_every_way_in(series, dicom):
+def test_a_long_series_is_sampled_in_the_patients_order_by_every_way_in(series, dicom, evenly):
     files = sorted(series.iterdir())
     expected = [200, *range(2, 60, 4)]
-    assert shades(read_study(files)) == expected
-    assert shades(decode_study((file.read_bytes(), file.name) for file in files)) == expected
+    assert shades(evenly(files)) == expected
+    assert shades(evenly((file.read_bytes(), file.name) for file in files)) == expected
     (series / "mask").write_bytes(dicom(flat(255), Modality="SEG"))
     (series / "README.TXT").write_text("Open the viewer.")
-    assert shades(read_study([series])) == expected
+    assert shades(evenly([series])) == expected
 
 
-def test_a_folder_of_two_studies_is_not_taken_for_one(series, dicom):
-    (series / "other").write_bytes(dicom(flat(1), StudyInstanceUID="1.9"))
-    with pytest.raises(RepsNetError, match="holds 2 studies"):
-        read_study([series])
+def test_a_folder_of_two_studies_is_not_taken_for_one(series, dicom, evenly):
+    for name in ("1.8", "1.9"):
+        (series / name).write_bytes(dicom(flat(1), StudyInstanceUID=name))
+    with pytest.raises(RepsNetError, match="different studies"):
+        evenly([series])
 
 
 @pytest.fixture(params=["paths", "uploads"])
-def study_of(request, tmp_path):
+def study_of(request, tmp_path, evenly):
     def read(*files):
         named = [(data, f"{at}.dcm") for at, data in enumerate(files)]
         if request.param == "uploads":
-            return decode_study(named)
+            return evenly(named)
         for data, name in named:
             (tmp_path / name).write_bytes(data)
-        return read_study([tmp_path / name for _, name in named])
+        return evenly([tmp_path / name for _, name in named])
 
     return read
 
@@ -98,14 +100,16 @@ def test_another_patient_is_found_beside_a_png_and_where_sampling_would_pass(dic
             study_of(*files)
 
 
-def test_another_patient_is_found_in_and_across_folders_and_beside_an_image(dicom, tmp_path):
+def test_another_patient_is_found_in_and_across_folders_and_beside_an_image(
+    dicom, tmp_path, evenly
+):
     for name in "ab":
         (tmp_path / name).mkdir()
         (tmp_path / name / "IM1").write_bytes(dicom(flat(1), PatientID=name))
     a, b = tmp_path / "a", tmp_path / "b"
     for images in ([tmp_path], [a, b], [a / "IM1", Image.new("L", (2, 2)), b / "IM1"]):
         with pytest.raises(RepsNetError, match="different patients"):
-            read_study(images)
+            evenly(images)
 
 
 def test_case_and_blank_tags_make_no_second_patient(dicom, study_of):
@@ -124,24 +128,26 @@ def test_a_page_takes_no_place_in_a_study(dicom, study_of):
             study_of(*files)
 
 
-def test_the_pages_of_a_folder_are_counted_once(series, dicom, capsys):
+def test_the_pages_of_a_folder_are_counted_once(series, dicom, evenly):
     for name in ("form1", "form2"):
         (series / name).write_bytes(dicom(flat(255), ConversionType="SD"))
-    assert 255 not in shades(read_study([series]))
-    assert capsys.readouterr().err == "2 files passed over: a document.\n"
+    assert 255 not in shades(evenly([series]))
+    assert open_study([series]).warnings == [
+        "2 files were left out of the study: a document is not an image of the patient."
+    ]
 
 
-def test_frames_are_sampled_evenly_and_leave_room_for_a_still(dicom):
+def test_frames_are_sampled_evenly_and_leave_room_for_a_still(dicom, evenly):
     loop = dicom(flat(*range(100)))
     assert shades(decode_frames(loop, "loop", 4)) == [12, 37, 62, 87]
-    pictures = decode_study([(loop, "a"), (dicom(flat(200)), "b"), (loop, "c")])
+    pictures = evenly([(loop, "a"), (dicom(flat(200)), "b"), (loop, "c")])
     assert len(pictures) == 16
     assert 200 in shades(pictures)
 
 
-def test_the_frontal_view_comes_first(dicom):
+def test_the_frontal_view_comes_first(dicom, evenly):
     files = [(dicom(flat(n), ViewPosition=view), view) for n, view in enumerate(["LL", "PA"])]
-    assert shades(decode_study(files)) == [1, 0]
+    assert shades(evenly(files)) == [1, 0]
 
 
 @settings(derandomize=True, deadline=None, database=None)
