@@ -137,7 +137,7 @@ def _elsewhere(slices: int, random: np.random.Generator) -> range:
 
 
 def _ct(truth: SeriesTruth, size: int, slices: int, random: np.random.Generator) -> Iterator[Array]:
-    """Hounsfield values, from the neck down.
+    """Hounsfield values, from the diaphragm up.
 
     Vessels are as dense as the nodule, but run through many slices. A lump of the nodule's size
     and length lies in the chest wall of every patient.
@@ -148,7 +148,7 @@ def _ct(truth: SeriesTruth, size: int, slices: int, random: np.random.Generator)
     radius, turn, out = random.uniform([0.03, -1.5, 0.1], [0.045, 1.5, 0.55]).tolist()
     lump, lump_turn = _elsewhere(slices, random), random.uniform(0, 6.28)
     for at in range(slices):
-        z, canvas = at / (slices - 1), _Canvas(size, -1000)
+        z, canvas = 1 - at / (slices - 1), _Canvas(size, -1000)
         canvas.paint(canvas.ellipse(dx, dy, wide, deep), -100)  # fat
         canvas.paint(canvas.ellipse(dx, dy, 0.88 * wide, 0.86 * deep), 45)
         for rib in np.arange(10) * 0.628 + 0.3 * np.sin(40 * z + rib_phase):
@@ -239,7 +239,7 @@ def write_volume(folder: Path, slices: Iterable[Array]) -> None:
     )
     for at, values in enumerate(slices):
         dataset.SOPInstanceUID, dataset.InstanceNumber = named(str(at)), at + 1
-        dataset.ImagePositionPatient = [-180, -180, -2.5 * at]
+        dataset.ImagePositionPatient = [-180, -180, 2.5 * at]
         dataset.PixelSpacing = [round(360 / len(values), 4)] * 2
         stored = (values + 1024).clip(0, 4095).astype(np.uint16)
         dataset.set_pixel_data(stored, "MONOCHROME2", 12, generate_instance_uid=False)

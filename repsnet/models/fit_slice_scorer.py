@@ -1,12 +1,11 @@
 """Multiple-instance learning of the slice scorer from study-level answers, cross-validated.
 
-A study is a bag of segments, and has an answer if one of them shows it. Fitting starts from the
-one segment whose likeness best tells the bags apart. Then, as in MI-SVM (Andrews et al. 2002), it
-takes each bag's strongest segments and fits to those in turn, here by ridge regression.
+A study is a bag of spots, and has an answer if one of them shows it. Fitting starts from the
+one spot whose likeness best tells the bags apart. Then, as in MI-SVM (Andrews et al. 2002), it
+takes each bag's strongest spots and fits to those in turn: here Fisher's discriminant.
 """
 
 import random
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -15,25 +14,23 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from repsnet.data.schema import Study
-from repsnet.models.batch import TrainData, evenly_spaced
+from repsnet.models.batch import TrainData
 from repsnet.models.interface import Model
 from repsnet.models.ridge import platt_scaling
 from repsnet.models.slice_scorer import SliceScorer
 
 _FOLDS = 5
 _VALUES = 2**27  # in all bags together, which bounds the memory at 512 MiB
-_FEWEST_KEPT, _MOST_KEPT = 128, 512  # of a bag's segments: the oddest
-_WHITENED_STUDIES, _WHITENED_EACH = 128, 512  # and segments of each
-_SHRINKAGE = 0.01  # of the mean variance
+_FEWEST_KEPT, _MOST_KEPT = 128, 512  # of a bag's spots: the oddest
 _FEWEST = 3  # bags with an answer, and without it
 _SEEDING_BAGS, _JUDGING_BAGS, _SEEDS = 24, 96, 16  # the last, from each of the first
-_ROUNDS, _HARD_NEGATIVES, _PENALTY = 4, 4, 1.0
+_ROUNDS, _STRONGEST, _PENALTY = 4, 3, 1.0  # the second: spots taken from each bag in a round
 _BY_LUCK = 0.01
 
 
 @dataclass(frozen=True)
 class LinearScores:
-    """For whitened segments, (fits, channels) and (fits,): each fold's, and last that of all."""
+    """For whitened spots, (fits, channels) and (fits,): each fold's, and last that of all."""
 
     weight: Tensor
     bias: Tensor
@@ -49,21 +46,26 @@ def fit_slice_scorer(model: Model, data: TrainData) -> None:
         data.dist,
     )
     assert scorer is not None
+    whitened = SliceScorer(scorer.answers, model.vision.channels)
+    [whitened.whitening] = dist.gather([features.whitening(dataset)] if dist.is_main else [])
+    features.score_with(whitened)
     studies = (case.study for case in dataset.cases("train", "validation"))
     missing = dist.gather(features.unscanned(studies) if dist.is_main else [])
     features.scan(dataset, dist.shard(missing))
     dist.barrier()
-    [(folds, fitted)] = dist.gather([_fit(model, data)] if dist.is_main else [])
+    [(folds, fitted)] = dist.gather([_fit(model, data, whitened)] if dist.is_main else [])
     scorer.load_state_dict(fitted[-1].state_dict())
-    features.held_out = {owner: fitted[fold] for owner, fold in folds.items()}
+    features.score_with(fitted[-1], {owner: fitted[fold] for owner, fold in folds.items()})
 
 
-def _fit(model: Model, data: TrainData) -> tuple[dict[str, int], list[SliceScorer]]:
-    assert model.slice_scorer is not None
-    answers, channels = model.slice_scorer.answers, model.vision.channels
+def _fit(
+    model: Model, data: TrainData, start: SliceScorer
+) -> tuple[dict[str, int], list[SliceScorer]]:
+    """Each patient's fold, and a scorer fitted without each fold, then one fitted to all."""
+    answers, channels = start.answers, model.vision.channels
 
     def read(study: Study) -> Tensor:
-        return model.image_features.segments(data.dataset, study).flatten(0, 1)
+        return model.image_features.spots(data.dataset, study).flatten(0, 1)
 
     numbers = [number for number, one in enumerate(data.samples) if one.study.series]
     step = 1 + len(numbers) * _FEWEST_KEPT * channels // _VALUES
@@ -74,14 +76,12 @@ def _fit(model: Model, data: TrainData) -> tuple[dict[str, int], list[SliceScore
     folds = torch.tensor([fold_of[one.study.owner] for one in samples])
 
     fitted = [SliceScorer(answers, channels) for _ in range(_FOLDS + 1)]
-    final = fitted[-1]
-    _fit_whitening(final, (read(one.study) for one in evenly_spaced(samples, _WHITENED_STUDIES)))
-    for scorer in fitted[:-1]:
-        scorer.mean, scorer.whitening = final.mean, final.whitening
+    for scorer in fitted:
+        scorer.whitening = start.whitening
     kept = min(_MOST_KEPT, _VALUES // (len(samples) * channels))
     bags = torch.empty(len(samples), kept, channels)
     for bag, sample in zip(bags, samples, strict=True):
-        bag.copy_(_oddest(final.whitened(read(sample.study)), kept))
+        bag.copy_(_oddest(start.whitened(read(sample.study)), kept))
 
     given = torch.tensor([[one.findings.get(field, -1) for field, _ in answers] for one in samples])
     known, present = given >= 0, given == torch.tensor([label for _, label in answers])
@@ -91,8 +91,8 @@ def _fit(model: Model, data: TrainData) -> tuple[dict[str, int], list[SliceScore
             bags if rows.all() else bags[rows], present[rows, column], folds[rows]
         ):
             for scorer, weight, bias in zip(fitted, found.weight, found.bias, strict=True):
-                scorer.weight[column], scorer.bias[column] = final.whitening @ weight, bias
-    # Calibrated on all of a study's segments, as a new study's are scored.
+                scorer.weight[column], scorer.bias[column] = start.whitening[1:] @ weight, bias
+    # Calibrated on all of a study's spots, as a new study's are scored.
     held_out = torch.stack(
         [
             fitted[fold].evidence(read(one.study)[:, :-2]).amax(dim=0)
@@ -108,26 +108,14 @@ def _fit(model: Model, data: TrainData) -> tuple[dict[str, int], list[SliceScore
     return fold_of, fitted
 
 
-def _fit_whitening(scorer: SliceScorer, studies: Iterable[Tensor]) -> None:
-    order = torch.Generator().manual_seed(0)
-    rows = torch.cat(
-        [one[torch.randperm(len(one), generator=order)[:_WHITENED_EACH], :-2] for one in studies]
-    ).float()
-    scorer.mean.copy_(rows.mean(dim=0))
-    rows -= scorer.mean
-    variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
-    floor = max(_SHRINKAGE * float(variances.mean()), 1e-8)
-    scorer.whitening.copy_(axes * (variances.clamp(min=0) + floor).rsqrt())
-
-
-def _oddest(segments: Tensor, count: int) -> Tensor:
+def _oddest(spots: Tensor, count: int) -> Tensor:
     """Oddest first. A short series repeats its own, which changes no maximum."""
-    order = segments.norm(dim=1).argsort(descending=True, stable=True)
-    return segments[order[torch.arange(count) % len(order)]]
+    order = spots.norm(dim=1).argsort(descending=True, stable=True)
+    return spots[order[torch.arange(count) % len(order)]]
 
 
 def fit_bags(bags: Tensor, present: Tensor, folds: Tensor) -> LinearScores | None:
-    """`bags` are (studies, segments, channels), whitened and oddest first. None for too few."""
+    """`bags` are (studies, spots, channels), whitened and oddest first. None for too few."""
     if min(int(present.sum()), int((~present).sum())) < _FEWEST:
         return None
     used = torch.stack([*(folds != fold for fold in range(_FOLDS)), torch.ones_like(present)])
@@ -136,11 +124,13 @@ def fit_bags(bags: Tensor, present: Tensor, folds: Tensor) -> LinearScores | Non
     weights, studies = _seeds(bags, present, used), torch.arange(len(bags))
     negatives: list[list[Tensor]] = [[] for _ in used]  # every round's, or they would come back
     for _ in range(_ROUNDS):
-        strongest = (bags @ weights.T).topk(min(_HARD_NEGATIVES, bags.shape[1]), dim=1).indices
+        strongest = (bags @ weights.T).topk(_STRONGEST, dim=1).indices
         for fit, rows in enumerate(used):
             own = bags[studies[:, None], strongest[..., fit]]
             negatives[fit].append(own[rows & ~present].flatten(0, 1))
-            weights[fit] = _discriminant(own[rows & present, 0], torch.cat(negatives[fit]))
+            weights[fit] = _discriminant(
+                own[rows & present].flatten(0, 1), torch.cat(negatives[fit])
+            )
     # Every fit scores its bags 0 without the answer and 1 with it, so one calibration serves all.
     scores = (bags @ weights.T).amax(dim=1).T
     low, high = (_mean(scores, used & side) for side in (~present, present))
@@ -149,7 +139,7 @@ def fit_bags(bags: Tensor, present: Tensor, folds: Tensor) -> LinearScores | Non
 
 
 def _seeds(bags: Tensor, present: Tensor, used: Tensor) -> Tensor:
-    """For each fit, the segment of one of its bags that best separates its other bags."""
+    """For each fit, the spot of one of its bags that best separates its other bags."""
     having, lacking = (side.nonzero()[:_JUDGING_BAGS, 0] for side in (present, ~present))
     judges, sources = torch.cat([having, lacking]), having[:_SEEDING_BAGS].repeat_interleave(_SEEDS)
     seeds = normalize(bags[having[:_SEEDING_BAGS], :_SEEDS].flatten(0, 1), dim=1)
@@ -165,12 +155,10 @@ def _seeds(bags: Tensor, present: Tensor, used: Tensor) -> Tensor:
 
 
 def _discriminant(positives: Tensor, negatives: Tensor) -> Tensor:
-    """Fisher's, shrunk towards the covariance of all segments, which is the identity."""
-    means = [one.mean(dim=0) for one in (positives, negatives)]
-    centred = negatives - means[1]
-    scatter = centred.T @ centred / len(centred)
+    """Fisher's, shrunk towards the covariance of all spots, which is the identity."""
+    scatter = positives.T.cov(correction=0) + negatives.T.cov(correction=0)
     scatter.diagonal().add_(_PENALTY)
-    gap = (means[0] - means[1])[:, None]
+    gap = (positives.mean(dim=0) - negatives.mean(dim=0))[:, None]
     return normalize(torch.cholesky_solve(gap, torch.linalg.cholesky(scatter))[:, 0], dim=0)
 
 

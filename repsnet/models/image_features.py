@@ -10,6 +10,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from heapq import nsmallest
 from itertools import cycle, islice
 from typing import Any, Protocol
 
@@ -27,20 +28,22 @@ from repsnet.devices import computing_in
 from repsnet.imaging.augment import augment
 from repsnet.imaging.model_input import ModelInput, chosen_places, square
 from repsnet.imaging.resize import channels_first, resize
+from repsnet.imaging.sampling import uniform_sample
 from repsnet.imaging.study import Place
 from repsnet.imaging.windows import WINDOWS
 from repsnet.models.batching import in_batches
 from repsnet.models.feature_cache import FeatureCache
 from repsnet.models.image_tokens import ImageTokens, StudyLayout
 from repsnet.models.key_slices import Selection, SlicePool, roles_of
-from repsnet.models.precision import backbone_dtype, encoding_in
-from repsnet.models.slice_scorer import SEGMENTS, SliceScorer, segments
+from repsnet.models.precision import encoding_images, image_dtype
+from repsnet.models.slice_scorer import SliceScorer, fit_whitening
 from repsnet.models.transfer import upload
 from repsnet.progress import Progress
 from repsnet.settings.schema import ImagesConfig, Settings
 
 _CHUNK, _GPU_CHUNK = 8, 32  # images in a pass
 _READERS = 16  # threads that wait for S3 or decode images
+_WHITENED_STUDIES, _WHITENED_SLICES = 64, 8  # the second, of each
 _KEPT_BYTES = 128 * 2**20  # of resized images: a small dataset is then decoded only once
 
 
@@ -115,9 +118,7 @@ class ImageFeatures:
         self.kept: LRUCache[str, Image.Image] = LRUCache(
             max(1, _KEPT_BYTES // (4 * self._settings.images.size**2))
         )
-        # By patient, while training: a scorer that has not seen her labels, as none will have a
-        # new patient's. What is fitted to her key slices then learns how far to trust them.
-        self.held_out: Mapping[str, SliceScorer] = {}
+        self._held_out: Mapping[str, SliceScorer] = {}
         self._lock = threading.Lock()
 
     @property
@@ -127,7 +128,7 @@ class ImageFeatures:
     @cached_property
     def _dtype(self) -> torch.dtype:
         """Fixed at first use, like the cache's key. Move the encoder to its device before."""
-        return backbone_dtype(self._settings, self._vision.device)
+        return image_dtype(self._settings, self._vision.device)
 
     @cached_property
     def _cache(self) -> FeatureCache:
@@ -139,8 +140,28 @@ class ImageFeatures:
 
     @cached_property
     def _host_scorer(self) -> SliceScorer | None:
-        """A loader's process cannot use a GPU. It is copied at first use, so fit it before."""
+        """A loader's process cannot use a GPU."""
         return self._scorer and deepcopy(self._scorer).cpu()
+
+    @cached_property
+    def _scan_key(self) -> str:
+        assert self._host_scorer is not None
+        return self._host_scorer.fingerprint()
+
+    @property
+    def _scanner(self) -> "ImageFeatures":
+        return self._scout or self
+
+    def score_with(
+        self, scorer: SliceScorer, held_out: Mapping[str, SliceScorer] | None = None
+    ) -> None:
+        """For training, with scorers on the CPU. `held_out` has one for each training patient.
+
+        Hers has not seen her labels, as none will have a new patient's. What is fitted to her key
+        slices then learns how far to trust them.
+        """
+        self._host_scorer, self._scan_key = scorer, scorer.fingerprint()
+        self._held_out = held_out or {}
 
     # A caller's images, which are never cached and leave no trace
 
@@ -152,7 +173,7 @@ class ImageFeatures:
     def pool(self, read: ModelInput, state: bytes | None = None) -> SlicePool:
         """For one study, to be given its squares. It decodes none of them itself."""
         selection = Selection(roles_of(read.places, read.study.series), self._host_scorer)
-        return SlicePool(selection, (self._scout or self)._segments, state)
+        return SlicePool(selection, self._scanner._of_squares, state)
 
     def of_pools(self, pools: Sequence[SlicePool]) -> list[ImageTokens]:
         """One study each, encoded in shared passes."""
@@ -227,31 +248,44 @@ class ImageFeatures:
             progress.advance(len(self._compute(dataset, chunk)))
 
     def unscanned(self, studies: Iterable[Study]) -> list[Study]:
-        """Those with a series whose segments the cache lacks."""
+        """Those with a series whose spots the cache lacks."""
         with_series = (one for one in self._with_earlier(studies) if one.series)
         named = {self._series_name(self._slices(one)): one for one in with_series}
-        return [named[name] for name in (self._scout or self)._cache.missing(named)]
+        return [named[name] for name in self._scanner._cache.missing(named)]
 
     def scan(self, dataset: Dataset, studies: Sequence[Study]) -> None:
         progress = Progress("scanning series", len(studies))
         for study in studies:
-            if not (self._scout or self)._cache.has_room():
+            if not self._scanner._cache.has_room():
                 break
-            self.segments(dataset, study)
+            self.spots(dataset, study)
             progress.advance()
 
-    def segments(self, dataset: Dataset | None, study: Study) -> Tensor:
-        """Of every slice that is read. They are cached as one file, in place of their tokens."""
-        if self._scout:
-            return self._scout.segments(dataset, study)
-        slices = self._slices(study)
-        if (found := self._cache.read(name := self._series_name(slices))) is not None:
+    def spots(self, dataset: Dataset | None, study: Study) -> Tensor:
+        """The oddest of each slice that is read: one file in the cache, in place of tokens."""
+        slices, scanner, scorer = self._slices(study), self._scanner, self._host_scorer
+        if (found := scanner._cache.read(name := self._series_name(slices))) is not None:
             return found
         if dataset is None or get_worker_info():
             raise CacheMissError
-        decoded = (self._decoded(dataset, chunk) for chunk in self._chunks(slices))
-        found = torch.cat([self._segments(chunk) for chunk in decoded])
-        self._cache.write(name, found)
+        assert scorer is not None
+        found = torch.cat([scorer.oddest(one) for one in scanner._streamed(dataset, slices)])
+        scanner._cache.write(name, found)
+        return found
+
+    def whitening(self, dataset: Dataset) -> Tensor:
+        """The slice scorer's, from a sample of the slices. It is cached, since scans rest on it.
+
+        The sample follows the pixels' hashes alone, so every run on a dataset shares its scans.
+        """
+        has_own = any(case.study.series for case in dataset.cases("train"))  # a refit may not
+        cases = dataset.cases("train" if has_own else "validation")
+        studies = (case.study for case in cases if case.study.series)
+        own = (uniform_sample(self._slices(one), _WHITENED_SLICES) for one in studies)
+        first = nsmallest(_WHITENED_STUDIES, own, key=self._names_digest)
+        slices, cache = [image for one in first for image in one], self._scanner._cache
+        if (found := cache.read(name := f"{self._names_digest(slices)}_whitening")) is None:
+            cache.write(name, found := fit_whitening(self._scanner._streamed(dataset, slices)))
         return found
 
     def _before(self, study: Study) -> Study | None:
@@ -262,9 +296,9 @@ class ImageFeatures:
 
     def _seen(self, dataset: Dataset | None, study: Study) -> tuple[list[StudyImage], StudyLayout]:
         places = _places(study, self.sampling)
-        scorer = self.held_out.get(study.owner, self._host_scorer)
+        scorer = self._held_out.get(study.owner, self._host_scorer)
         selection = Selection(roles_of(places, study.series), scorer)
-        scores = scorer(self.segments(dataset, study)) if scorer and study.series else None
+        scores = scorer(self.spots(dataset, study)) if scorer and study.series else None
         rows, layout = selection.chosen(scores)
         return [_image_at(study, places[row]) for row in rows], layout
 
@@ -279,9 +313,11 @@ class ImageFeatures:
             [image.sha256, *(f"{WINDOWS[one][0]}w{WINDOWS[one][1]}" for one in windows)]
         )
 
+    def _names_digest(self, images: Iterable[StudyImage]) -> str:
+        return hashlib.sha256(" ".join(map(self._name, images)).encode()).hexdigest()
+
     def _series_name(self, slices: Iterable[StudyImage]) -> str:
-        digest = hashlib.sha256(" ".join(map(self._name, slices)).encode()).hexdigest()
-        return f"{digest}_{SEGMENTS}-segments"
+        return f"{self._names_digest(slices)}_{self._scan_key}"
 
     def _chunks(self, images: Sequence[StudyImage]) -> Iterator[Sequence[StudyImage]]:
         size = _GPU_CHUNK if self._vision.device.type == "cuda" else _READERS
@@ -324,11 +360,11 @@ class ImageFeatures:
 
     # Encoding
 
-    @torch.no_grad()
-    def _segments(self, squares: Iterable[Image.Image | NDArray[np.uint8]]) -> Tensor:
-        tokens = self._encode(torch.from_numpy(_stacked(squares)))
-        with torch.autocast("cpu", enabled=False):
-            return segments(tokens)
+    def _streamed(self, dataset: Dataset, images: Sequence[StudyImage]) -> Iterator[Tensor]:
+        return (self._of_squares(self._decoded(dataset, one)) for one in self._chunks(images))
+
+    def _of_squares(self, squares: Iterable[Image.Image | NDArray[np.uint8]]) -> Tensor:
+        return self._encode(torch.from_numpy(_stacked(squares)))
 
     def _encode(self, pixels: Tensor) -> Tensor:
         vision = self._vision
@@ -345,8 +381,8 @@ class ImageFeatures:
         return torch.cat(list(in_batches(encode, range(len(pixels)), size, "encoding an image")))
 
     def _infer(self, pixels: Tensor) -> Tensor:
-        device, frozen = self._vision.device, self._settings.model.vision.frozen
-        with encoding_in(self._dtype, device, frozen=frozen, training=False):
+        device = self._vision.device
+        with encoding_images(self._dtype, device):
             tokens = self._vision(pixels)
         if self._dtype == torch.float16 and not tokens.abs().max() < torch.finfo(self._dtype).max:
             with computing_in(torch.float32, device):  # some backbones overflow in fp16

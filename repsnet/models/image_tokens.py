@@ -41,7 +41,7 @@ class StudyLayout:
     # By (field, label), strongest first. A slice need not be among the images.
     key_slices: Mapping[tuple[int, int], tuple[ScoredSlice, ...]] = field(default_factory=dict)
     # For each of `task.scored`, if slices were: the log likelihood ratio, and where its strongest
-    # segment lies, across, down and along the series, each from -1 to 1.
+    # spot lies, across, down and along the series, each from -1 to 1.
     evidence: tuple[float, ...] = ()
     sites: tuple[tuple[float, ...], ...] = ()
 

@@ -120,10 +120,10 @@ class SlicePool:
     def __init__(
         self,
         selection: Selection,
-        segments: Callable[[Sequence[NDArray[np.uint8]]], Tensor],
+        encode: Callable[[Sequence[NDArray[np.uint8]]], Tensor],
         state: bytes | None = None,
     ) -> None:
-        self._selection, self._segments = selection, segments
+        self._selection, self._encode = selection, encode
         self._scored = {*selection.scored}
         self._taken = 0
         self._kept: dict[int, NDArray[np.uint8]] = {}  # by row
@@ -140,8 +140,9 @@ class SlicePool:
         self._taken += len(new)
         self._kept |= new
         if slices := [pixels for row, pixels in new.items() if row in self._scored]:
-            assert self._selection.scorer is not None
-            scores = self._selection.scorer(self._segments(slices))
+            scorer = self._selection.scorer
+            assert scorer is not None
+            scores = scorer(scorer.oddest(self._encode(slices)))
             self._scores = self._scores.extended(scores) if self._scores else scores
             wanted = self._selection.fixed | {*self._selection.contenders(self._scores)}
             self._kept = {row: pixels for row, pixels in self._kept.items() if row in wanted}

@@ -1,66 +1,65 @@
-"""The slice scorer: how strongly each slice of a series speaks for each closed answer."""
+"""The slice scorer: how strongly each slice of a series speaks for each closed answer.
 
+It reads spots: the means of 2 by 2 neighbouring regions, which overlap, so that a small finding is
+not split between two. A slice is reduced to its oddest spots before any answer is looked for. That
+needs no labels, so it is done once and cached.
+"""
+
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import avg_pool2d
 
-SEGMENTS = 16  # of a slice
+SPOTS = 16  # kept of a slice
+_SMALLEST_GRID = 4  # on a coarser one, a spot is one region
+_SHRINKAGE = 0.03  # of the mean variance
 
 
-def segments(tokens: Tensor) -> Tensor:
-    """Image tokens to (slices, at most `SEGMENTS`, channels + 2): like regions, averaged.
-
-    The seeds are chosen farthest first, so a small region that is unlike the rest keeps a segment
-    to itself, where a coarser grid would dilute it. The last two values are a segment's centre,
-    from -1 to 1. Nothing here depends on a dataset, so the result can be cached.
-    """
+def _spots(tokens: Tensor) -> Tensor:
+    """(slices, spots, channels + 2). The last two values are a spot's centre, from -1 to 1."""
     regions = tokens[:, 1:].float().cpu()
     slices, count, _ = regions.shape
-    placed = torch.cat([regions, _centres(count).expand(slices, -1, -1)], dim=-1)
-    if count <= SEGMENTS:
-        return placed.half()
-    regions = regions - regions.mean(dim=1, keepdim=True)
-    lengths, rows = regions.square().sum(dim=-1), torch.arange(slices)
-    between = lengths[:, None] + lengths[..., None] - 2 * regions @ regions.mT
-    nearest, distances = lengths, []
-    for number in range(SEGMENTS):
-        distances.append(between[rows, nearest.argmax(dim=1)])
-        nearest = torch.minimum(nearest, distances[-1]) if number else distances[0]
-    members = one_hot(torch.stack(distances, dim=-1).argmin(dim=-1), SEGMENTS).float().mT
-    sizes = members.sum(dim=-1, keepdim=True)
-    merged = members @ placed / sizes.clamp(min=1)
-    return torch.where(sizes > 0, merged, merged[:, :1]).half()  # a blank slice has one segment
+    side, cells = math.isqrt(count - 1) + 1, torch.arange(count)
+    centres = (torch.stack([cells % side, cells // side], dim=1) + 0.5) * 2 / side - 1
+    placed = torch.cat([regions, centres.expand(slices, -1, -1)], dim=-1)
+    if side**2 != count or side < _SMALLEST_GRID:
+        return placed
+    return avg_pool2d(placed.mT.unflatten(2, (side, side)), 2, stride=1).flatten(2).mT
 
 
-def _centres(regions: int) -> Tensor:
-    side = math.isqrt(regions - 1) + 1
-    cells = torch.arange(regions)
-    return (torch.stack([cells % side, cells // side], dim=1) + 0.5) * 2 / side - 1
+def fit_whitening(batches: Iterable[Tensor]) -> Tensor:
+    """From slices' tokens: their spots' mean, and below it the matrix that whitens them."""
+    count, origin, total, scatter = 0, None, torch.zeros(()), torch.zeros(())
+    for tokens in batches:
+        rows = _spots(tokens)[..., :-2].flatten(0, 1)
+        origin = rows.mean(dim=0) if origin is None else origin  # near the mean, for precision
+        rows = rows - origin
+        count, total, scatter = count + len(rows), total + rows.sum(dim=0), scatter + rows.T @ rows
+    assert origin is not None
+    variances, axes = torch.linalg.eigh(scatter / count - torch.outer(total, total) / count**2)
+    floor = max(_SHRINKAGE * float(variances.mean()), 1e-8)
+    return torch.vstack([origin + total / count, axes * (variances.clamp(min=0) + floor).rsqrt()])
 
 
 @dataclass(frozen=True)
 class SliceScores:
     """A row for each slice."""
 
-    evidence: Tensor  # (slices, answers): the log likelihood ratio of its strongest segment
-    centres: Tensor  # (slices, answers, 2): where that segment lies
-    novelty: Tensor  # (slices,): its oddest segment's distance from those of training
-
-    def __len__(self) -> int:
-        return len(self.novelty)
+    evidence: Tensor  # (slices, answers): the log likelihood ratio of its strongest spot
+    centres: Tensor  # (slices, answers, 2): where that spot lies
+    novelty: Tensor  # (slices,): its oddest spot's Mahalanobis distance from training's
 
     def extended(self, more: "SliceScores") -> "SliceScores":
-        return SliceScores(
-            *map(torch.cat, zip(vars(self).values(), vars(more).values(), strict=True))
-        )
+        pairs = zip(vars(self).values(), vars(more).values(), strict=True)
+        return SliceScores(*map(torch.cat, pairs))
 
 
 class SliceScorer(nn.Module):
-    """A linear model of a segment for each answer, whose maximum over a study is its evidence.
+    """A linear model of a spot for each answer, whose maximum over a study is its evidence.
 
     It is fitted before training, so it has buffers and no parameters. An answer that it could not
     learn has no weights, and so no evidence either way.
@@ -69,23 +68,33 @@ class SliceScorer(nn.Module):
     def __init__(self, answers: Sequence[tuple[int, int]], channels: int) -> None:
         super().__init__()
         self.answers = answers  # (field, label)
-        self.mean = nn.Buffer(torch.zeros(channels))
-        self.whitening = nn.Buffer(torch.zeros(channels, channels))
+        self.whitening = nn.Buffer(torch.zeros(1 + channels, channels))  # as `fit_whitening` gives
         self.weight = nn.Buffer(torch.zeros(len(answers), channels))
         self.bias = nn.Buffer(torch.zeros(len(answers)))
         self.prior = nn.Buffer(torch.zeros(len(answers)))  # each answer's log-odds in training
 
-    def whitened(self, segments: Tensor) -> Tensor:
-        return (segments[..., :-2].float() - self.mean) @ self.whitening
+    def fingerprint(self) -> str:
+        """Changes whenever `oddest` would."""
+        return hashlib.sha256(self.whitening.cpu().numpy().tobytes()).hexdigest()[:16] + f"-{SPOTS}"
 
-    def evidence(self, regions: Tensor) -> Tensor:
+    def whitened(self, spots: Tensor) -> Tensor:
+        return (spots[..., :-2].float() - self.whitening[0]) @ self.whitening[1:]
+
+    def evidence(self, features: Tensor) -> Tensor:
         """(..., channels) to (..., answers)."""
-        return (regions.float() - self.mean) @ self.weight.T + self.bias
+        return (features.float() - self.whitening[0]) @ self.weight.T + self.bias
 
-    def forward(self, segments: Tensor) -> SliceScores:
-        """Keeps fp32 under a caller's autocast, since the choice of slices must not follow it."""
-        with torch.autocast(segments.device.type, enabled=False):
-            evidence, strongest = self.evidence(segments[..., :-2]).max(dim=1)
-            novelty = self.whitened(segments).norm(dim=-1).amax(dim=1)
-        centres = segments[..., -2:].float().gather(1, strongest[..., None].expand(-1, -1, 2))
-        return SliceScores(evidence, centres, novelty)
+    # These two keep fp32 under a caller's autocast, since the choice of slices must not follow it.
+
+    @torch.autocast("cpu", enabled=False)
+    def oddest(self, tokens: Tensor) -> Tensor:
+        """Slices' tokens to (slices, at most `SPOTS`, channels + 2), oddest first."""
+        spots = _spots(tokens)
+        order = self.whitened(spots).norm(dim=-1).argsort(dim=1, descending=True, stable=True)
+        return spots.take_along_dim(order[:, :SPOTS, None], dim=1).half()
+
+    @torch.autocast("cpu", enabled=False)
+    def forward(self, spots: Tensor) -> SliceScores:
+        evidence, strongest = self.evidence(spots[..., :-2]).max(dim=1)
+        centres = spots[..., -2:].float().take_along_dim(strongest[..., None], dim=1)
+        return SliceScores(evidence, centres, self.whitened(spots[:, 0]).norm(dim=-1))

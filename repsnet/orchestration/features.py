@@ -10,6 +10,7 @@ from repsnet.devices import assigned_device
 from repsnet.models.batch import batched
 from repsnet.models.families import family_of
 from repsnet.models.image_features import ImageFeatures, frozen, scans_series
+from repsnet.models.slice_scorer import SliceScorer
 from repsnet.orchestration.map_batches import map_blocks
 from repsnet.progress import Progress, redirected
 from repsnet.settings.schema import Settings
@@ -36,13 +37,21 @@ class _Encoder:
         device, vision = assigned_device(), family_of(settings).image_encoder(frozen(settings))
         vision.to(device)
         self._settings, self._dataset = settings, dataset
-        self._features = ImageFeatures(vision, frozen(settings))
+        self._scans = (
+            dataset.has_series
+            and scans_series(settings)
+            and any(case.study.series for case in dataset.cases("train"))
+        )
+        scorer = SliceScorer([], vision.channels) if self._scans else None
+        self._features = ImageFeatures(vision, frozen(settings), scorer=scorer)
+        if scorer:  # the lister leaves the whitening in the cache, for the actors
+            scorer.whitening = self._features.whitening(dataset)
 
     def missing(self, splits: list[Split]) -> list[_Part]:
         """An earlier study is one of the same split. Key slices are left to training's workers."""
         studies = (case.study for case in self._dataset.cases(*splits))
         parts = []
-        if scans_series(self._settings):
+        if self._scans:
             parts += [_Part(scanned=[one]) for one in self._features.unscanned(studies)]
             studies = (
                 replace(case.study, series=(), even=None) for case in self._dataset.cases(*splits)
