@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, overload
 
@@ -35,9 +37,10 @@ if TYPE_CHECKING:
 def load(model: Uri, overrides: Overrides = ()) -> Predictor:
     """Load a model or run folder, then call `.answer(images, questions)` as often as you like."""
     uri = existing_model(model)
-    from repsnet.inference.predictor import Predictor
+    with _uncollected():
+        from repsnet.inference.predictor import Predictor
 
-    return Predictor.load(uri, decoding_overrides(overrides))
+        return Predictor.load(uri, decoding_overrides(overrides))
 
 
 def train(
@@ -287,3 +290,21 @@ def _listed(images: Sequence[Uri | Image] | Uri | Image | None) -> Sequence[Uri 
     if images is None:
         return ()
     return images if isinstance(images, Sequence) and not isinstance(images, str) else [images]
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Importing PyTorch and transformers makes a million objects that last, and no garbage.
+
+    Looking through them again and again is a fifth of a short job's time.
+    """
+    if not gc.isenabled() or gc.get_freeze_count():  # the caller manages the collector
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves them in the oldest generation, unexamined
+        gc.enable()

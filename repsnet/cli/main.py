@@ -1,5 +1,7 @@
 """The `repsnet` command. It parses, calls one function of the API and prints."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -51,6 +53,7 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    atexit.register(gc.freeze)  # or Python spends a second taking PyTorch's modules apart
     try:
         app(arguments, prog_name="repsnet")
     except RepsNetError as error:

@@ -121,15 +121,15 @@ def score_warnings(rows: Sequence[EvaluationRow], scores: Scores) -> list[str]:
 def _unbeaten_changes(scores: Scores) -> Iterator[str]:
     if CHANGE_ACCURACY not in scores.metrics or not (scores.drafts and scores.drafts.compared):
         return
-    rivals = {CONSTANT: "a constant", OTHER_EARLIER: "with another patient's earlier study"}
+    rivals = {CONSTANT: "by a constant", OTHER_EARLIER: "with another patient's earlier study"}
     for name, rival in rivals.items():
         if control := scores.controls.get(name):
             gap = control.differences.get(CHANGE_ACCURACY)
             if not (gap and gap.value > 0 and gap.p_value < LEVEL):
                 ours, theirs = (one.metrics[CHANGE_ACCURACY] for one in (scores, control))
                 yield (
-                    f"The drafts name changes not detectably better than {rival}: {ours:.3f} are "
-                    f"right, against {theirs:.3f}."
+                    f"Changes are not named detectably better than {rival}: {ours:.3f} of the "
+                    f"drafts are right, against {theirs:.3f}."
                 )
 
 

@@ -14,6 +14,7 @@ from repsnet.inference.forgetting import UNTRACED
 from repsnet.inference.metadata import ModelMetadata, index_uri, open_model
 from repsnet.inference.publishing import ModelFiles, publish_pair
 from repsnet.inference.registry import other_versions
+from repsnet.inference.upgrades import remove_cached_upgrade
 from repsnet.progress import say, warn
 from repsnet.retrieval.collection import Collection, DedupIndex, IndexMetadata
 from repsnet.retrieval.entries import IndexEntry, Vectors, entries_of
@@ -154,6 +155,7 @@ def _remove(
     record = after.metadata.with_earlier_model(model.fingerprint).model_copy(update=blanked)
     publish_pair(model.uri, rest, replace(after, metadata=record), shards)
     model.remove_cached_copy()
+    remove_cached_upgrade(model.fingerprint)
 
 
 def _remove_from_version(uri: str, removals: IndexMetadata) -> None:

@@ -80,5 +80,7 @@ def _named(
             for one in heatmaps:
                 kind = "image"
                 if one.series is not None:
+                    if not any(map(any, one.rows)):  # most of a series
+                        continue
                     kind = f"series-{one.series + 1}-{series[one.series].unit}"
                 yield f"answer-{number}{part}-{kind}-{one.index + 1}.png", one

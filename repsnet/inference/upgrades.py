@@ -1,21 +1,28 @@
 """Turns a stored model of format 2 into today's. No other code knows that there was one.
 
 Format 2 has no vocabulary and no phrasebook, so they are learned from the reports in its index.
+That takes seconds, and the result is kept in the cache.
 """
 
+import hashlib
+import json
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cached
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
+from repsnet import __version__, findings
 from repsnet.errors import RepsNetError
 from repsnet.findings.cleaning import common_words
 from repsnet.findings.selection import choose_vocabulary
 from repsnet.inference.abstention import FIELD, FINDING
 from repsnet.models.task import Task
 from repsnet.models.task_wording import MOST_REPORTS, PatientReport, with_wording
+from repsnet.storage import files
 from repsnet.storage.artefact import Artefact
 
 _PADDING = {"40", "caption-small 10"}  # `min_tokens` as the presets of the time set it
@@ -52,8 +59,8 @@ def upgraded_settings(settings: dict[str, Any]) -> dict[str, Any]:
     settings["text"]["clean_reports"] = False
     settings["images"] |= {"pooling": "even", "windows": []}
     settings["model"]["earlier"] = False
-    if (findings := settings["model"]["findings"])["derive"]:
-        findings |= {"vocabulary": "chest", "group": "core"}
+    if (derived := settings["model"]["findings"])["derive"]:
+        derived |= {"vocabulary": "chest", "group": "core"}
     return settings
 
 
@@ -86,8 +93,32 @@ def _reports(index: str, model: str) -> tuple[PatientReport, ...]:
 
 @cached(LRUCache(4), key=lambda fingerprint, task, reports: (fingerprint, hash(reports)))
 def _with_wording(fingerprint: str, task: Task, reports: tuple[PatientReport, ...]) -> Task:
+    stored = _cached_tasks(fingerprint) / f"{_digest(reports)}.json"
+    with suppress(RepsNetError, ValidationError):
+        return Task.model_validate_json(files.read_bytes(stored))
     derived = any(field.derived for field in task.fields)
     setting = "chest" if derived and not reports else "auto"
     vocabulary = choose_vocabulary(setting, (one.text for one in reports))
     common = common_words((one.patient, one.text) for one in reports)
-    return with_wording(task, vocabulary, reports, common)
+    task = with_wording(task, vocabulary, reports, common)
+    with suppress(RepsNetError):  # the cache may be read-only or full
+        remove_cached_upgrade(fingerprint)
+        files.write_bytes(stored, task.model_dump_json().encode())
+    return task
+
+
+def remove_cached_upgrade(fingerprint: str) -> None:
+    files.remove_tree(_cached_tasks(fingerprint))
+
+
+def _cached_tasks(fingerprint: str) -> Path:
+    return files.cache_folder() / "upgrades" / fingerprint
+
+
+def _digest(reports: tuple[PatientReport, ...]) -> str:
+    """Of what the wording rests on: the reports, and the rules and vocabularies that read them."""
+    digest = hashlib.sha256(json.dumps([__version__, reports]).encode())
+    for path in sorted(Path(findings.__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".yaml"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
