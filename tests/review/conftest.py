@@ -12,6 +12,7 @@ from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Answer, PlannedFinding, Reply, Sentence, Similar, Skill
 from repsnet.inference.templates import filled, own_template
 from repsnet.models.task import ReportField, Task
+from repsnet.settings.schema import ImagesConfig
 from repsnet.text.answers import normalise_question
 
 _DRAFT = [
@@ -83,7 +84,7 @@ def chest():
         uses_context=True,
         vocabulary=vocabulary,
     )
-    fingerprint, settings = "cd34" * 16, SimpleNamespace(images=SimpleNamespace(size=64))
+    fingerprint, settings = "cd34" * 16, SimpleNamespace(images=ImagesConfig(size=64))
 
     def answer_all(queries):
         said = ([answers[it].model_copy(deep=True) for it in query.questions] for query in queries)
@@ -102,7 +103,8 @@ def chest():
         has_index=True,
         answer_all=answer_all,
         answer_in_steps=lambda query, _: answer_all([query]),
-        similar=lambda *_: Similar(model=fingerprint, cases=[]),
+        similar_in_steps=lambda *_: [Similar(model=fingerprint, cases=[])],
+        pool_in_steps=lambda _: [b"pool"],
     )
 
 

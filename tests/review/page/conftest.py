@@ -4,20 +4,27 @@ import asyncio
 import io
 import json
 import os
+import re
 import shutil
 import socket
 import threading
+import zipfile
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import uvicorn
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from pydicom import uid
 from starlette.responses import JSONResponse
 
 from repsnet.serving.routes import build_app
 
 expect.set_options(timeout=30_000)
+
+_PIXEL = """(canvas, [x, y]) => [
+    ...canvas.getContext('2d').getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
 
 
 class Service:
@@ -25,9 +32,10 @@ class Service:
 
     def __init__(self, predictor, card=None, **options):
         self.reword, self.refusals, self.paths = lambda reply: None, [], []
-        self.holding, self.held = None, threading.Event()
+        self.holding, self.held, self.asked = None, threading.Event(), []
 
         def answer_all(queries):
+            self.asked += queries
             replies = predictor.answer_all(queries)
             for reply in replies:
                 self.reword(reply)
@@ -35,7 +43,9 @@ class Service:
 
         model = {"fingerprint": predictor.fingerprint, "card": card or predictor.card}
         model["has_index"] = predictor.has_index
-        reworded = SimpleNamespace(**model, answer_all=answer_all, similar=predictor.similar)
+        reworded = SimpleNamespace(**model, answer_all=answer_all)
+        reworded.similar_in_steps = predictor.similar_in_steps
+        reworded.pool_in_steps = predictor.pool_in_steps
         reworded.answer_in_steps = lambda query, _: answer_all([query])
         self._app = build_app(reworded, **options)
 
@@ -82,6 +92,21 @@ class Desk:
 
     def upload(self, *files):
         self.page.set_input_files("#files", list(files))
+
+    def compare(self, *files, report=""):
+        self.page.locator("#give-earlier").click()
+        self.page.set_input_files("#earlier-files", list(files))
+        self.page.get_by_label("Its report").fill(report)
+        self.press("Compare")
+
+    def shows(self, label, pane="#picture"):
+        """Waits until the canvas has drawn the picture of that label."""
+        expect(self.page.locator(pane)).to_have_attribute("aria-label", re.compile(label))
+
+    def grey(self, x=0.5, y=0.5, pane="#picture"):
+        """Of the canvas at that place; "hot" under a heatmap."""
+        red, _, blue, _ = self.page.locator(pane).evaluate(_PIXEL, [x, y])
+        return red if red == blue else "hot"
 
     def drafted(self):
         expect(self.page.locator("#sections:not([inert]) .section").first).to_be_visible()
@@ -161,6 +186,25 @@ def handler(page, server):
     server.service.holding = None
     assert not [fault for fault in faults if "responded with a status" not in fault]
     assert not [url for url in urls if not url.startswith((origin, "data:", f"blob:{origin}"))]
+
+
+@pytest.fixture(scope="session")
+def scan(film):
+    """Makes a zipped CT, 2 mm a slice. Slice n, from 0, has n HU, which its window shows as n."""
+
+    def make(slices, side=32, **tags):
+        ct = {"SOPClassUID": uid.CTImageStorage, "Modality": "CT", "PixelRepresentation": 1}
+        ct |= {"BitsAllocated": 16, "BitsStored": 16, "HighBit": 15, "PixelSpacing": [1, 1]}
+        ct |= {"RescaleSlope": 1, "RescaleIntercept": 0, "WindowCenter": 128, "WindowWidth": 256}
+        ct["ImageOrientationPatient"] = [1, 0, 0, 0, 1, 0]
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            for at in range(slices):
+                pixels, place = np.full((side, side), at, np.int16), [0, 0, 2 * at]
+                content = film(at + 1, pixels, **ct | {"ImagePositionPatient": place} | tags)
+                archive.writestr(f"{slices - at}.dcm", content)
+        return Desk.file("scan.zip", file.getvalue())
+
+    return make
 
 
 @pytest.fixture

@@ -17,8 +17,6 @@ pytestmark = pytest.mark.slow
 
 MARKUP = '"><img src=x onerror=alert(1)><b>bold'
 KEY = "the-key-of-these-tests"
-PIXEL = """([x, y]) => { const c = document.querySelector('canvas');
-    return [...c.getContext('2d').getImageData(x * c.width, y * c.height, 1, 1).data] }"""
 
 
 @pytest.fixture(scope="module")
@@ -100,8 +98,7 @@ def test_evidence_is_shown_where_it_belongs_in_a_narrow_window(page, handler, pr
 
     def corners():
         places = [(0.12, 0.12), (0.88, 0.12), (0.12, 0.88), (0.88, 0.88)]
-        colours = [page.evaluate(PIXEL, place) for place in places]
-        return [red if red == blue else "hot" for red, _, blue, _ in colours]
+        return [handler.grey(*place) for place in places]
 
     first, second = page.locator(".prose .passage").all()
     first.click()

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+import repsnet
 from repsnet.inference.templates import Template
 
 pytestmark = pytest.mark.slow
@@ -167,12 +168,14 @@ def test_the_options_open_in_view_from_the_end_of_a_long_report(page, handler, s
 
 
 @pytest.mark.parametrize("kind", ["dicom", "tiff"])
-def test_frames_that_are_left_out_are_counted(page, handler, service, film, kind):
+def test_frames_that_are_left_out_are_counted(page, handler, debug_run, film, kind):
+    handler.visit(repsnet.load(debug_run))
     frames, file = np.random.default_rng(0).integers(0, 256, (30, 32, 48), np.uint8), io.BytesIO()
     first, *others = map(Image.fromarray, frames)
     first.save(file, "TIFF", save_all=True, append_images=others)
     loop = film(NumberOfFrames=30, PixelData=frames.tobytes())
     handler.open(handler.file("loop", loop if kind == "dicom" else file.getvalue()))
-    expect(page.locator("#frames")).to_contain_text("16 of 30 frames")
+    handler.shows("1 of 30")
+    expect(page.locator("#frames")).to_contain_text("The model read only 16 of 30")
     handler.open()
     expect(page.locator("#frames")).to_be_hidden()

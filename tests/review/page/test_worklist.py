@@ -64,11 +64,15 @@ class Department:
         """Returns once it is drafted. The same `number` with another `image` is a late image."""
         own = {"StudyInstanceUID": f"1.2.{number}", "PatientID": f"P{number}", "Modality": "CR"}
         file = self._film(image, **own | {"PatientName": f"Patient^No{number}"} | tags)
+        self.post_file(file, image)
+
+    def post_file(self, file, pictures=0):
         study = self._machine.post("v1/studies", files={"image": file}).json()["id"]
         deadline = time.monotonic() + 120
-        while self.store.images(study).pictures < image:
+        while not (images := self.store.images(study)).digest or images.pictures < pictures:
             assert time.monotonic() < deadline
             time.sleep(0.02)
+        return study
 
     def signed(self):
         return [study.report for study in self.store.signed_studies()]
@@ -322,3 +326,22 @@ def test_a_reader_adds_a_study_and_turns_the_pages(department, visit, film):
     page.locator("#ask-yes").click()
     expect(page.locator("#study-title")).to_contain_text("No2")
     assert department.store.entry(1).state == "dismissed"
+
+
+def test_a_listed_volume_scrolls_beside_its_earlier_one_which_the_next_study_lacks(
+    new_department, page, scan
+):
+    department = new_department()
+    department.post_file(scan(20, StudyInstanceUID="1.2.2", StudyDate="20230502")["buffer"])
+    study = department.post_file(scan(70)["buffer"])
+    department.post(9)
+    page.goto(f"{department.url}review?study={study}")
+    expect(page.locator("#earlier-label")).to_contain_text("Earlier study 2023-05-02")
+    for name, pane, last in [("current", "#picture", 70), ("earlier", "#earlier-picture", 20)]:
+        page.get_by_label(f"Scroll the {name} study").press("End")
+        drawn = re.compile(f"slice {last} of {last}")
+        expect(page.locator(pane)).to_have_attribute("aria-label", drawn)
+    page.keyboard.press("Alt+n")
+    expect(page).not_to_have_url(re.compile(f"={study}$"))
+    expect(page.locator("#earlier-pane")).to_be_hidden()
+    assert page.locator("#earlier-picture").evaluate("canvas => canvas.width") == 0

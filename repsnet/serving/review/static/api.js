@@ -7,10 +7,12 @@ const LONGEST_WAIT = 15; // seconds
 
 let key = ""; // in memory only: the next reader at this workstation must not inherit it
 
+// A field that is a list holds files.
 export function form(files, fields = {}) {
   const body = new FormData();
-  for (const file of files) body.append("image", file);
-  for (const [name, value] of Object.entries(fields)) if (value) body.append(name, value);
+  for (const [name, value] of Object.entries({ image: files, ...fields })) {
+    for (const part of [value].flat()) if (part) body.append(name, part);
+  }
   return body;
 }
 
@@ -60,24 +62,29 @@ export async function download(path, body) {
 
 // Calls `onText` with each piece of the answer, and resolves to the whole reply.
 export async function stream(body, signal, onText) {
-  const response = await request("stream", body, signal);
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
   let event = "";
-  for (;;) {
+  for await (const line of linesOf(await request("stream", body, signal), signal)) {
+    if (line.startsWith("event:")) event = line.slice(6).trim();
+    if (!line.startsWith("data:")) continue;
+    const data = JSON.parse(line.slice(5));
+    if (event === "error") throw new Error(data.detail);
+    if (event === "reply") return data;
+    if (event === "text") onText(data.text);
+  }
+  throw new Error("The answer was cut off. Ask again.");
+}
+
+// A reply's whole lines, as they come.
+export async function* linesOf(response, signal) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ; ) {
     const { done, value } = await online(reader.read());
     signal.throwIfAborted();
-    if (done) throw new Error("The answer was cut off. Ask again.");
-    const lines = (rest + value).split(/\r?\n/);
+    if (done) return;
+    const lines = value.split("\n");
+    lines[0] = rest + lines[0];
     rest = lines.pop();
-    for (const line of lines) {
-      if (line.startsWith("event:")) event = line.slice(6).trim();
-      if (!line.startsWith("data:")) continue;
-      const data = JSON.parse(line.slice(5));
-      if (event === "error") throw new Error(data.detail);
-      if (event === "reply") return data;
-      if (event === "text") onText(data.text);
-    }
+    yield* lines;
   }
 }
 

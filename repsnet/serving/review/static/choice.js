@@ -20,6 +20,11 @@ export class ChoiceSection extends TypedSection {
     return Boolean(this.drafted) && this.correction?.trim() === this.drafted;
   }
 
+  // What the scroll bar calls its slices, while the model's answer stands.
+  get marked() {
+    return (this.correction === null || this.#confirmed) && this.drafted;
+  }
+
   typed(correction) {
     this.undone = null;
     this.work = { correction };
@@ -35,7 +40,7 @@ export class ChoiceSection extends TypedSection {
   reading() {
     const { answer, correction } = this;
     const said = answer.confidence < DOUBTFUL ? el("mark", {}, answer.answer) : answer.answer;
-    const own = selectable(answer, answer.heatmaps, `${this.title} — ${answer.answer}`, said);
+    const own = selectable(answer, answer, `${this.title} — ${answer.answer}`, said);
     const sure = percent(answer.confidence);
     if (correction !== null && !this.#confirmed) {
       return [el("p", { className: "value" }, correction), hint("The model had ", own, ` ${sure}`)];

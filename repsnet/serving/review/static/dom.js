@@ -19,6 +19,8 @@ export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
 
 export const chanceText = (share) => (share < 0.01 ? "under 1%" : percent(share));
 
+export const day = (date) => date?.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");
+
 export function announce(text) {
   $("status").textContent = text;
 }

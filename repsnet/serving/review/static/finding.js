@@ -1,27 +1,59 @@
-// A yes/no finding: its status, how well this model did on it, and the reader's decision.
+// A yes/no finding: its status and change, how well this model did on it, and the reader's decision.
 
 import { button, chanceText, el, hint } from "./dom.js";
 import { deselect, selectable } from "./passages.js";
 import { Section, bare } from "./section.js";
 
-const STATUS = { yes: "present", no: "absent" };
+const STATUS = { yes: "present", possible: "possible", no: "absent" };
+const CHANGES = ["new", "worse", "better", "unchanged"]; // of a finding that is there
+const UNCOMPARED = "not compared";
 
 export const isPositive = (status) => status === "present" || status === "possible";
 
 export class FindingSection extends Section {
   #buttons = { yes: this.#button("Present", "yes"), no: this.#button("Absent", "no") };
   #status = el("span", { className: "status" });
+  #changes = el("select", { className: "change", ariaLabel: `Change: ${this.title}` });
   #implied = null; // the answer that follows from another of the reader's, such as a main finding
 
   constructor(...given) {
     super(...given);
-    this.heading.querySelector("h3").after(this.#status);
+    const name = this.heading.querySelector("h3");
+    name.after(this.#status, this.#changes);
+    name.onclick = () => this.#status.querySelector(".passage")?.click();
+    this.#changes.onchange = () => this.#name(this.#changes.value);
     Object.assign(this.tools, { role: "group", ariaLabel: this.title });
     this.tools.append(...Object.values(this.#buttons));
   }
 
+  // The reader's answer. A change may follow it in the correction, as in "yes, worse".
+  get #decision() {
+    return this.correction?.split(", ")[0];
+  }
+
+  get #fitting() {
+    return isPositive(this.status) ? CHANGES : ["resolved"];
+  }
+
   get status() {
-    return STATUS[this.correction] ?? (this.#implied ?? this.answer).finding.status;
+    return STATUS[this.#decision] ?? (this.#implied ?? this.answer).finding.status;
+  }
+
+  // As the service reads it: an answer that names no change keeps the model's, if that fits.
+  get change() {
+    const named = this.correction?.split(", ")[1] ?? this.answer.finding.change;
+    return this.#fitting.includes(named) ? named : null;
+  }
+
+  // What the scroll bar calls its slices, while it stands.
+  get marked() {
+    return isPositive(this.status) && this.title;
+  }
+
+  // A change that was named against another earlier study says nothing of this one.
+  adopt(old) {
+    const same = this.source.compared && old.source.earlier === this.source.earlier;
+    this.correction = same ? old.correction : old.#decision;
   }
 
   restore(saved) {
@@ -45,28 +77,49 @@ export class FindingSection extends Section {
   }
 
   show() {
-    const { answer, correction, status } = this;
+    const { answer, correction, status, change } = this;
     const planned = statusText(answer.finding);
     const subject = `${this.title} — ${planned}`;
     const decided = correction !== null || this.#implied;
-    const looked = !decided && status !== "not assessed";
+    const looked = decided ? this.marked && answer.slices?.length : status !== "not assessed";
     const said = decided ? status : planned;
     deselect(this.#status);
-    this.#status.replaceChildren(looked ? selectable(answer, answer.heatmaps, subject, said) : said);
+    this.#status.replaceChildren(looked ? selectable(answer, answer, subject, said) : said);
     this.element.dataset.status = status;
-    this.flag = !decided ? "" : status === answer.finding.status ? "Confirmed" : "Edited";
-    const overruled = status !== answer.finding.status && hint(`The model had: ${planned}`);
+    this.#showChanges();
+    const before = answer.finding.change ?? null;
+    const same = status === answer.finding.status && change === before;
+    this.flag = !decided ? "" : same ? "Confirmed" : "Edited";
+    const overruled = !same && hint(`The model had: ${planned}`, before && `, ${before}`);
     this.body.replaceChildren(...[overruled, record(answer.finding)].filter(Boolean));
-    for (const [value, it] of Object.entries(this.#buttons)) it.ariaPressed = value === correction;
+    for (const [value, it] of Object.entries(this.#buttons)) it.ariaPressed = value === this.#decision;
+  }
+
+  #showChanges() {
+    const options = [UNCOMPARED, ...this.#fitting].map((value) => el("option", { value }, value));
+    this.#changes.hidden = !this.source.compared || this.status === "not assessed";
+    this.#changes.replaceChildren(...options);
+    this.#changes.value = this.#changes.dataset.change = this.change ?? UNCOMPARED;
+  }
+
+  // The status stays as it is. "Possible" has no button, so the model's change takes it back.
+  #name(change) {
+    const decision = Object.keys(STATUS).find((key) => STATUS[key] === this.status);
+    const back = decision === "possible" && change === (this.answer.finding.change ?? UNCOMPARED);
+    this.#decide(back ? null : `${decision}, ${change}`);
+  }
+
+  #decide(correction) {
+    this.correction = correction;
+    this.show();
+    this.onChange(true);
   }
 
   // Pressed again, it gives the decision back to the model.
   #button(label, value) {
     const choose = (event) => {
       if (event.detail > 1) return; // rows move, so a double click would end on another finding
-      this.correction = this.correction === value ? null : value;
-      this.show();
-      this.onChange(true);
+      this.#decide(this.#decision === value ? null : value);
     };
     return button(label, choose, { className: "decide", ariaLabel: `${label}: ${this.title}` });
   }

@@ -1,13 +1,14 @@
 // Questions that the reader asks after the draft. An answer joins the report only when it is added.
 
-import { form, stream } from "./api.js";
+import { stream } from "./api.js";
 import { $, announce, button, el } from "./dom.js";
 import { newSection } from "./sheet.js";
+import { showRead } from "./viewer.js";
 
 export class FollowUps {
   #answered = [];
 
-  // `study` has `files`, `context`, `heatmaps`, `signal`, `draftWarnings` and `changed(answers)`.
+  // `study` has `form(fields)`, `inputs`, `service`, `signal`, `draftWarnings` and `changed()`.
   constructor(study) {
     this.study = study;
   }
@@ -19,7 +20,7 @@ export class FollowUps {
   }
 
   async ask(question) {
-    const { files, context, heatmaps, signal } = this.study;
+    const { inputs, service, signal } = this.study;
     const text = el("p", { className: "prose streaming" });
     const heading = el("div", { className: "title" }, el("h3", {}, question));
     const body = el("div", { className: "body" }, text);
@@ -29,11 +30,12 @@ export class FollowUps {
     slot.scrollIntoView({ block: "nearest" });
     this.study.changed(false);
     try {
-      const sent = form(files, { question, context, heatmaps });
+      const sent = this.study.form({ question, heatmaps: service.heatmaps });
       const reply = await stream(sent, signal, (more) => text.append(more));
+      showRead(reply.series);
       const [answer] = reply.answers;
       const onChange = () => this.study.changed(false);
-      const section = newSection(question, answer, { ...reply, context }, onChange);
+      const section = newSection(question, answer, { ...reply, ...inputs }, onChange);
       section.included = false;
       section.element.append(this.#footOf(section));
       slot.replaceWith(section.element);

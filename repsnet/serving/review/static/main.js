@@ -1,6 +1,8 @@
 // Connects the page's controls.
 
 import { $, clearProblem, onSubmit, showProblem } from "./dom.js";
+import { askForEarlier } from "./earlier.js";
+import { dropped, onChosen } from "./files.js";
 import { describeService } from "./header.js";
 import { goBack, open, showOptions, study } from "./opening.js";
 
@@ -28,10 +30,10 @@ $("show-options").onclick = () => {
 };
 $("back").onclick = () => (clearProblem(), goBack());
 $("choose").onclick = $("open").onclick = () => $("files").click();
-$("files").onchange = () => {
-  open([...$("files").files]);
-  $("files").value = ""; // so that the same files can be chosen again
-};
+$("choose-folder").onclick = $("open-folder").onclick = () => $("folder").click();
+onChosen($("files"), open);
+onChosen($("folder"), open);
+$("give-earlier").onclick = () => askForEarlier(study);
 
 const hasFiles = (event) => event.dataTransfer.types.includes("Files");
 const showDragging = (dragging) => document.body.classList.toggle("dragging", dragging);
@@ -47,7 +49,10 @@ document.ondrop = (event) => {
   if (!hasFiles(event)) return;
   event.preventDefault();
   showDragging(false);
-  open([...event.dataTransfer.files]);
+  const files = dropped(event.dataTransfer);
+  // Only the dialog takes an earlier study: a drop anywhere else may be the next patient.
+  if (!$("earlier-dialog").open) return open(files);
+  files.then((found) => $("earlier-dialog").open && askForEarlier(study, found));
 };
 window.addEventListener("beforeunload", (event) => {
   if (study?.unsaved || study?.exporting) event.preventDefault();

@@ -1,20 +1,23 @@
-// Opens a study, and sees to it that the earlier one is neither lost nor taken for the new one.
+// Opens a study, and sees to it that the last one is neither lost nor taken for the new one.
 
 import { form, json } from "./api.js";
 import { $, Refusal, announce, clearProblem, confirmed, el, showProblem } from "./dom.js";
+import { checkSize, held } from "./files.js";
 import { describeService, describeStudy } from "./header.js";
+import { uploadedImages } from "./loading.js";
+import { showEarlier } from "./pair.js";
 import { deselect } from "./passages.js";
 import { Study } from "./study.js";
-import { loadPictures, showPictures } from "./viewer.js";
+import { showImages } from "./viewer.js";
 
 const OWN = "model"; // the template of the questions that the model was trained on
 
 export let study = null;
 let opening = new AbortController();
 
-// From the moment that other files are chosen, the earlier study is gone or, if unsaved, covered.
+// From the moment that other files are chosen, the last study is gone or, if unsaved, covered.
+// `chosen` may be a promise, while a folder is listed.
 export async function open(chosen) {
-  if (!chosen.length) return;
   opening.abort();
   const { signal } = (opening = new AbortController());
   clearProblem();
@@ -26,14 +29,17 @@ export async function open(chosen) {
     if (exported && !study?.unsaved) clearDesk();
     $("opening").textContent = "Opening…";
     const service = await describeService(signal);
-    checkSize(chosen, service.limits);
-    const files = await Promise.all(chosen.map(held));
-    const shown = await json("pictures", form(files), signal);
-    const pictures = await loadPictures(shown.pictures);
+    const found = await chosen;
+    if (!found.length) throw new Refusal("The folder holds no file. Choose another.");
+    checkSize(found, service.limits);
+    const files = await held(found, signal);
+    const shown = await json("pictures", form(files, { stills: true }), signal);
+    const next = { files, shown, closing: new AbortController() };
+    next.images = await uploadedImages(shown, files, next.closing.signal);
     signal.throwIfAborted();
     const discarded = !study || (await confirmed($("discard-dialog")));
     signal.throwIfAborted();
-    if (discarded) begin(files, pictures, shown, service);
+    if (discarded) begin(next, service);
     else goBack();
   } catch (error) {
     showProblem(error, () => open(chosen));
@@ -54,7 +60,7 @@ export function showOptions(shown) {
 
 function showDesk(shown) {
   $("welcome").hidden = shown;
-  $("desk").hidden = $("open").hidden = !shown;
+  $("desk").hidden = $("opener").hidden = !shown;
   $("covered").hidden = !study;
   $(shown ? "report-title" : "choose").focus();
 }
@@ -62,37 +68,24 @@ function showDesk(shown) {
 function clearDesk() {
   study?.close();
   study = null;
-  showPictures([]);
+  showImages();
+  showEarlier(null);
+  $("earlier-dialog").close();
+  $("give-earlier").textContent = "Add an earlier study";
   deselect();
   $("identity").replaceChildren();
   $("context").value = $("question").value = "";
   $("covered").hidden = true;
 }
 
-function checkSize(files, { images, bytes }) {
-  if (files.length > images) {
-    throw new Refusal(`These are ${files.length} files. Choose at most ${images}, of one study.`);
-  }
-  if (files.reduce((sum, file) => sum + file.size, 0) > bytes) {
-    throw new Refusal(`The files have over ${Math.floor(bytes / 2 ** 20)} MiB. Choose fewer.`);
-  }
-}
-
-// Held in memory, so that a file that changes on disk cannot change the study under its report.
-async function held(file) {
-  try {
-    return new File([await file.arrayBuffer()], file.name);
-  } catch {
-    throw new Refusal(`${file.name}: it cannot be read. If it is a folder, choose the files in it.`);
-  }
-}
-
-function begin(files, pictures, shown, { templates, evidence, heatmaps }) {
+function begin({ files, shown, images, closing }, service) {
+  const { templates, evidence, heatmaps } = service;
   clearDesk();
   clearProblem();
-  showPictures(pictures);
+  showImages(images, shown.windows);
   describeStudy(files, shown);
-  study = new Study(files, shown.study, { evidence, heatmaps });
+  study = new Study(files, shown, service);
+  study.signal.addEventListener("abort", () => closing.abort());
   const sr = $("format").querySelector("[value=sr]");
   sr.disabled = !shown.all_dicom;
   if (sr.disabled && sr.selected) $("format").value = "text";

@@ -2,7 +2,7 @@
 
 import { el, percent } from "./dom.js";
 import { showSimilar } from "./similar.js";
-import { showHeatmaps } from "./viewer.js";
+import { scrollByKey, showEvidence } from "./viewer.js";
 
 export const DOUBTFUL = 0.5;
 
@@ -12,12 +12,12 @@ export function deselect(within = document) {
   if (selected && !within.contains(selected)) return;
   if (selected) selected.ariaPressed = false;
   selected = null;
-  showHeatmaps();
+  showEvidence();
   showSimilar(null);
 }
 
-// A span, since a button cannot break across lines.
-export function selectable(answer, heatmaps, subject, ...children) {
+// A span, since a button cannot break across lines. `evidence` has its `heatmaps` and `slices`.
+export function selectable(answer, evidence, subject, ...children) {
   const properties = { className: "passage", role: "button", tabIndex: 0, ariaPressed: false };
   const passage = el("span", properties, ...children);
   // A screen reader gives a button's text without its marks.
@@ -28,11 +28,12 @@ export function selectable(answer, heatmaps, subject, ...children) {
     if (selected) selected.ariaPressed = false;
     selected = passage;
     passage.ariaPressed = true;
-    showHeatmaps(heatmaps, subject);
+    showEvidence(evidence, subject);
     showSimilar(answer);
   };
   passage.onkeydown = (event) => {
     if (event.key === "Escape") deselect();
+    if (selected === passage) scrollByKey(event);
     if (event.key !== "Enter" && event.key !== " ") return;
     event.preventDefault();
     passage.click();
@@ -45,10 +46,11 @@ export function sentencesOf(answer) {
   const letters = [...answer.answer]; // offsets count code points, and JavaScript's do not
   const whole = { start: 0, end: letters.length, basis: "unchecked", heatmaps: answer.heatmaps };
   return (answer.sentences.length ? answer.sentences : [whole])
-    .map(({ start, end, basis, heatmaps }) => {
+    .map(({ start, end, basis, findings, heatmaps, slices }) => {
       const inside = answer.words.filter((word) => word.start >= start && word.end <= end);
       const words = inside.map((it) => ({ ...it, start: it.start - start, end: it.end - start }));
-      return { wording: letters.slice(start, end).join(""), basis, heatmaps, words };
+      const evidence = { heatmaps, slices, stated: basis === "finding" ? findings : [] };
+      return { wording: letters.slice(start, end).join(""), basis, evidence, words };
     })
     .filter((sentence) => sentence.wording.trim());
 }
@@ -75,7 +77,7 @@ function standsAlone(text, start, end) {
   return ended(text.slice(0, start)) && (last || ended(text.slice(0, end)));
 }
 
-export function passage(answer, { wording, heatmaps, words }) {
+export function passage(answer, { wording, evidence, words }) {
   const letters = [...wording];
   const cut = (from, to) => letters.slice(from, to).join("");
   const parts = [];
@@ -86,5 +88,5 @@ export function passage(answer, { wording, heatmaps, words }) {
     parts.push(cut(done, word.start), el("mark", { title }, cut(word.start, word.end)));
     done = word.end;
   }
-  return selectable(answer, heatmaps, wording, ...parts, cut(done));
+  return selectable(answer, evidence, wording, ...parts, cut(done));
 }

@@ -27,9 +27,9 @@ export class Section {
     this.#flag.textContent = this.#flag.dataset.flag = flag;
   }
 
-  // Takes over the reader's work on the same question in an earlier draft.
-  adopt(earlier) {
-    this.correction = earlier.correction;
+  // Takes over the reader's work on the same question in the last draft.
+  adopt(old) {
+    this.correction = old.correction;
   }
 
   // Takes over work that was saved, as `toJSON` gave it.
@@ -112,8 +112,9 @@ export class TypedSection extends Section {
   }
 }
 
-// Without heatmaps, which are large, and the evidence, which holds other patients' text.
+// Without heatmaps, which are large, slices, which a late image would renumber, and the evidence,
+// which holds other patients' text.
 export function bare({ question, answer, confidence, kind, abstained, given, finding, sentences }) {
-  const spans = sentences.map(({ heatmaps, ...span }) => span);
+  const spans = sentences.map(({ heatmaps, slices, ...span }) => span);
   return { question, answer, confidence, kind, abstained, given, finding, sentences: spans };
 }

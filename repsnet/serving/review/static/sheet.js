@@ -1,4 +1,4 @@
-// Where a report's sections go: the text, the positive findings, other answers, then two folds.
+// Where a report's sections go: the text, positive and resolved findings, other answers, two folds.
 
 import { ChoiceSection } from "./choice.js";
 import { $, el } from "./dom.js";
@@ -7,7 +7,7 @@ import { deselect } from "./passages.js";
 import { TextSection } from "./text.js";
 
 const FOLDS = { absent: "absent", "not assessed": "unassessed" };
-const LISTS = ["texts", "positive", "answers", ...Object.values(FOLDS)];
+const LISTS = ["texts", "positive", "resolved", "answers", ...Object.values(FOLDS)];
 
 export function newSection(title, answer, source, onChange) {
   const closed = answer.finding ? FindingSection : ChoiceSection;
@@ -42,6 +42,7 @@ export function arrange(sections) {
     focused?.focus();
   }
   $("positive-group").hidden = !findings.length;
+  $("resolved-group").hidden = !$("resolved").children.length;
   $("no-positive").hidden = $("positive").children.length > 0;
   for (const id of Object.values(FOLDS)) {
     $(`${id}-fold`).hidden = !$(id).children.length;
@@ -50,9 +51,10 @@ export function arrange(sections) {
 }
 
 // A flag that the reader overrules stays in sight.
-function listOf({ answer, status }) {
+function listOf({ answer, status, change }) {
   if (!answer.finding) return answer.kind === "open" ? "texts" : "answers";
   if (isPositive(status) || isPositive(answer.finding.status)) return "positive";
+  if ([change, answer.finding.change].includes("resolved")) return "resolved";
   return FOLDS[answer.finding.status];
 }
 

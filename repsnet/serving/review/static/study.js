@@ -3,26 +3,32 @@
 import { download, form, json, withReport } from "./api.js";
 import { $, announce, clearProblem, confirmed, showProblem } from "./dom.js";
 import { FollowUps } from "./followups.js";
+import { showCompared } from "./pair.js";
 import { Reviser } from "./reviser.js";
 import { arrange, newSection, showSections, showWarnings } from "./sheet.js";
 import { DEGRADED, findSimilar, setSimilar } from "./similar.js";
+import { showMarks, showRead } from "./viewer.js";
 
 const UNREAD = "The context was changed after the model answered, so the model has not read it.";
+const OUTDATED = "The earlier study was changed after the model answered. Draft again.";
 
 export class Study {
   context = "";
+  earlier = null; // the one that the reader gave: its `files` and `report`, and `close()`
   followUps = new FollowUps(this);
   reviser = new Reviser(this);
   exporting = null; // resolves to whether the export succeeded
   #open = new AbortController();
   #drafting = new AbortController();
+  #template = null;
   #report = null;
   #sections = [];
   #changes = 0;
   #saved = { changes: 0, note: "" };
 
-  constructor(files, digest, { evidence, heatmaps }) {
-    Object.assign(this, { files, digest, evidence, heatmaps, signal: this.#open.signal });
+  // The others are the replies of /v1/pictures and /v1/model.
+  constructor(files, { study: digest, dicom }, service) {
+    Object.assign(this, { files, digest, dicom, service, signal: this.#open.signal });
     this.#setDrafting(false);
   }
 
@@ -30,6 +36,7 @@ export class Study {
   close() {
     this.#open.abort();
     this.#drafting.abort();
+    this.earlier?.close();
     this.reviser.stop();
     showSections([]);
     showWarnings([]);
@@ -54,9 +61,30 @@ export class Study {
     return [...this.#sections, ...this.followUps.included];
   }
 
+  // What the model is asked with, beside the images. Each answer keeps it as its `source`.
+  get inputs() {
+    return { context: this.context, earlier: this.earlier };
+  }
+
+  form(fields) {
+    const { files: earlier, report: earlier_report } = this.earlier ?? {};
+    return form(this.files, { ...fields, context: this.context, earlier, earlier_report });
+  }
+
+  compareWith(earlier) {
+    this.earlier?.close();
+    this.earlier = earlier;
+    if (this.#included.length) this.#revise(false);
+    if (this.#template) this.draft(this.#template);
+  }
+
   // The reader did something. `answers` says whether the text must follow.
   changed(answers) {
     this.#changes++;
+    this.#revise(answers);
+  }
+
+  #revise(answers) {
     arrange(this.#sections);
     this.reviser.changed(answers);
     this.#refresh();
@@ -70,8 +98,10 @@ export class Study {
     const degraded = sources.some((source) => source.degraded);
     if (degraded && ![...warnings].some((text) => text.startsWith(DEGRADED))) warnings.add(DEGRADED);
     if (sources.some((source) => source.context !== this.context)) warnings.add(UNREAD);
-    const [model, template] = [sources[0]?.model, this.#report?.template ?? ""];
-    return { model, template, study: this.digest, sections, warnings: [...warnings], degraded };
+    if (sources.some((source) => source.earlier !== this.earlier)) warnings.add(OUTDATED);
+    const { template = "", series, compared } = this.#report ?? {};
+    const draft = { model: sources[0]?.model, template, study: this.digest, series, compared };
+    return { ...draft, sections, warnings: [...warnings], degraded };
   }
 
   // Follow-ups take no part: neither do they steer the text, nor are they rewritten.
@@ -90,12 +120,13 @@ export class Study {
   async draft(template) {
     this.#drafting.abort();
     const { signal } = (this.#drafting = new AbortController());
-    const { context } = this;
+    const { inputs } = this;
+    this.#template = template;
     clearProblem();
     this.#setDrafting(true);
     try {
-      const body = form(this.files, { template, context, heatmaps: this.heatmaps });
-      const report = { ...(await json("report", body, signal)), context };
+      const body = this.form({ template, heatmaps: this.service.heatmaps });
+      const report = { ...(await json("report", body, signal)), ...inputs };
       const onChange = (answers) => this.changed(answers);
       const sections = report.sections.map((it) => newSection(it.title, it.answer, report, onChange));
       const lost = carryOver(this.#sections, sections) && this.unsaved;
@@ -112,16 +143,19 @@ export class Study {
   show(report, sections) {
     [this.#report, this.#sections, this.#saved.note] = [report, sections, ""];
     showSections(sections);
+    showRead(report.series ?? []);
+    showCompared(Boolean(report.compared));
     const { warnings } = this.toJSON();
     showWarnings(warnings);
     announce(`The draft is ready. Warnings: ${warnings.length}.`);
     if (this.#changes) this.changed(sections.some((section) => section.changed));
+    else this.reviser.stop(); // a check of the last draft may be on its way
     this.#refresh();
     this.findSimilar(report.sections.find((it) => it.answer.kind === "open")?.answer.question);
   }
 
   findSimilar(question) {
-    if (this.evidence) findSimilar(this.files, question, this.#drafting.signal);
+    if (this.service.evidence) findSimilar(this.files, question, this.#drafting.signal);
   }
 
   async export(format) {
@@ -137,7 +171,7 @@ export class Study {
     try {
       await this.reviser.settled();
       const changes = this.#changes;
-      const body = withReport(form(this.files, { format, context: this.context }), this);
+      const body = withReport(this.form({ format }), this);
       this.#saved = { changes, note: `Exported ${await download("export", body)}` };
       return true;
     } catch (error) {
@@ -155,6 +189,7 @@ export class Study {
   }
 
   #refresh() {
+    showMarks(keyAnswers(this.#sections));
     $("download").disabled = !this.#included.length;
     $("legend").hidden = !document.querySelector(".section mark");
     $("context-shown").textContent = this.context && `Context: ${this.context}`;
@@ -168,9 +203,17 @@ export class Study {
   }
 }
 
+// The findings that stand or, in a report without findings, the closed answers that do.
+function keyAnswers(sections) {
+  const findings = sections.filter((section) => section.answer.finding);
+  return (findings.length ? findings : sections)
+    .filter((section) => section.marked && section.answer.slices?.length)
+    .map(({ marked, answer }) => ({ ...answer, title: marked, name: answer.finding?.name }));
+}
+
 // Hands the reader's work to a new draft's sections. Returns whether any of it has no place there.
-export function carryOver(earlier, sections) {
-  const left = new Set(earlier.filter((section) => section.changed));
+export function carryOver(old, sections) {
+  const left = new Set(old.filter((section) => section.changed));
   for (const section of sections) {
     const alike = (it) => it.constructor === section.constructor;
     const same = [...left].find((it) => alike(it) && it.answer.question === section.answer.question);

@@ -39,9 +39,9 @@ export class TextSection extends TypedSection {
     this.onChange(true);
   }
 
-  adopt(earlier) {
-    this.#confirmed = earlier.#confirmed;
-    if (earlier.correction !== null) this.#take(earlier.work);
+  adopt(old) {
+    this.#confirmed = old.#confirmed;
+    if (old.correction !== null) this.#take(old.work);
   }
 
   restore(saved) {

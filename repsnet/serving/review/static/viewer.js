@@ -1,108 +1,126 @@
-// The study's pictures, with the heatmap of whatever is selected.
+// The study beside its earlier one, and where in it the model found whatever is selected.
 
-import { $, button, el } from "./dom.js";
+import { $, el } from "./dom.js";
+import { peak, placeOf } from "./heatmap.js";
+import { Pane } from "./pane.js";
 
-const GRAIN = 256; // pixels a side of the smoothed heatmap
-const COLOURS = [[120, 28, 109], [207, 68, 70], [251, 155, 6], [252, 240, 140]];
+let windows = {}; // a CT's, by name: [centre, width]
+let marked = []; // answers whose slices the scroll bar marks
+let chosen = { subject: "", slices: [] };
+let apart = null; // while the two scroll together: how far the earlier study's offset is ahead
 
-let pictures = [];
-let heatmaps = [];
-let subject = "";
-let current = 0;
+const look = () => ({
+  window: windows[$("window").value],
+  opacity: $("overlay").checked ? $("opacity").value / 100 : 0,
+});
+const current = new Pane("", look, moved);
+const earlier = new Pane("earlier-", look, moved);
+const panes = [current, earlier];
 
-export async function loadPictures(sent) {
-  // Not draggable: a thumbnail that is let go over the page would open as a new study.
-  const images = sent.map((png) =>
-    el("img", { src: `data:image/png;base64,${png}`, alt: "", draggable: false }),
-  );
-  await Promise.all(images.map((image) => image.decode()));
-  return images;
+// `images` has `stills` and `series`. With none, the viewer is emptied.
+export function showImages(images, named = {}) {
+  [windows, marked, chosen] = [named, [], { subject: "", slices: [] }];
+  const option = ([name, [centre, width]]) =>
+    el("option", { value: name }, `${name.replace("-", " ")} (${centre} / ${width})`);
+  const own = el("option", { value: "" }, "the file’s own");
+  $("window").replaceChildren(own, ...Object.entries(named).map(option));
+  earlier.open();
+  current.open(images);
+  showRead([]);
 }
 
-export function showPictures(images) {
-  [pictures, heatmaps, subject] = [images, [], ""];
-  const thumbs = images.map((image, at) =>
-    button(image, () => show(at), { className: "thumb", ariaLabel: `Image ${at + 1}` }),
-  );
-  $("thumbs").replaceChildren(...(images.length > 1 ? thumbs : []));
-  show(0);
+export const showEarlierImages = (images) => earlier.open(images);
+
+export const scrollByKey = (event) => current.scroller.press(event);
+
+// `series` is a reply's.
+export function showRead(series) {
+  current.setRead(series);
+  const partly = current.all.flatMap(({ number, length, size, name }, _, all) => {
+    const read = series[number]?.read.length ?? length;
+    const which = all.length > 1 ? ` of ${name.toLowerCase()}` : "";
+    return read < length ? [`${read.toLocaleString("en")} of ${size}${which}`] : [];
+  });
+  $("frames").hidden = !partly.length;
+  $("frames").textContent = partly.length ? `The model read only ${partly.join(", ")}.` : "";
 }
 
-// Turns to the picture that mattered most. With no arguments, it clears the heatmap.
-export function showHeatmaps(maps = [], text = "") {
-  [heatmaps, subject] = [maps, text];
-  const [strongest] = maps.toSorted((a, b) => peak(b).value - peak(a).value);
-  if (strongest) $("overlay").checked = true;
-  show(strongest?.image ?? current);
+// Each answer has a `title`, its finding's `name`, its `slices` and its `heatmaps`.
+export function showMarks(answers) {
+  marked = answers;
+  mark();
 }
 
-function show(at) {
-  current = at;
-  const image = pictures[at];
-  const heatmap = heatmaps.find((map) => map.image === at);
-  if (!image) {
-    $("picture").width = 0; // which erases it
-    return $("caption").replaceChildren();
-  }
-  const canvas = $("picture");
-  [canvas.width, canvas.height] = [image.naturalWidth, image.naturalHeight];
-  const context = canvas.getContext("2d");
-  context.drawImage(image, 0, 0);
-  if (heatmap && $("overlay").checked) {
-    context.globalAlpha = $("opacity").value / 100;
-    context.drawImage(coloured(heatmap.rows), 0, 0, canvas.width, canvas.height);
-  }
-  canvas.ariaLabel = `Image ${at + 1} of ${pictures.length}`;
-  $("caption").replaceChildren(...caption(heatmap));
-  for (const [place, thumb] of [...$("thumbs").children].entries()) {
-    thumb.ariaPressed = place === at;
-  }
+// Turns to the slice or picture that mattered most. With no arguments, it clears the selection.
+export function showEvidence({ heatmaps = [], slices = [], stated = [] } = {}, subject = "") {
+  // A rewritten sentence has none of its own, and takes that of the finding that it states.
+  const lender = !slices.length && marked.find((it) => stated.includes(it.name));
+  if (lender) [slices, heatmaps] = [lender.slices, heatmaps.length ? heatmaps : lender.heatmaps];
+  [chosen, current.heatmaps] = [{ subject, slices }, heatmaps];
+  const [hottest] = heatmaps.toSorted((a, b) => peak(b).value - peak(a).value);
+  if (hottest) $("overlay").checked = true;
+  mark();
+  if (slices.length) current.goTo(slices[0].series, slices[0].index);
+  else if (hottest) current.goTo(hottest.series, hottest.index);
+  else current.paint(), showCaption();
 }
 
-function caption(heatmap) {
-  if (!subject) return ["Select a sentence or an answer to see where the model looked."];
-  const quoted = el("q", {}, subject);
+function mark() {
+  const marks = new Map();
+  const at = ({ series, index }) => {
+    const key = `${series} ${index}`;
+    if (!marks.has(key)) marks.set(key, { series, index, titles: [], chosen: false });
+    return marks.get(key);
+  };
+  for (const { title, slices } of marked) for (const slice of slices) at(slice).titles.push(title);
+  for (const slice of chosen.slices) at(slice).chosen = true;
+  current.mark([...marks.values()]);
+}
+
+function moved(pane) {
+  const volumes = panes.every((it) => it.series && !it.series.isClip);
+  const alike = volumes && current.series.measured === earlier.series.measured;
+  $("window-row").hidden = !panes.some((it) => it.series?.hounsfield);
+  $("together-row").hidden = !alike;
+  if (apart?.series.some((series, at) => series !== panes[at].series)) apart = null;
+  $("together").checked = Boolean(apart);
+  if (apart && !apart.following) follow(pane);
+  if (pane === current) showCaption();
+}
+
+function follow(leader) {
+  const [other, by] = leader === current ? [earlier, apart.by] : [current, -apart.by];
+  apart.following = true;
+  other.scroller.go(other.series.placeOfOffset(offsetOf(leader) + by));
+  apart.following = false;
+}
+
+const offsetOf = ({ series }) => series.offsetAt(series.place);
+
+function showCaption() {
+  const parts = chosen.subject
+    ? [el("q", {}, chosen.subject), ` ${evidenceInView()}`]
+    : ["Select a sentence or an answer to see where the model looked."];
+  // It is read aloud when it changes, which must not be at every slice.
+  const text = parts.map((part) => part.textContent ?? part).join("");
+  if ($("caption").textContent !== text) $("caption").replaceChildren(...parts);
+}
+
+function evidenceInView() {
+  const { series, heatmap } = current;
   const top = heatmap && peak(heatmap);
-  if (!top?.value) return [quoted, " No region of this image stands out."];
-  const third = (share, names) => names[Math.floor(share * 3)];
-  const where = [third(top.y, ["top", "", "bottom"]), third(top.x, ["left", "", "right"])];
-  return [quoted, ` Strongest at the ${where.join(" ").trim() || "centre"} of the picture.`];
+  if (top?.value) return `Strongest at the ${placeOf(top)} of the picture.`;
+  const [best] = chosen.slices;
+  const home = current.all[best?.series];
+  if (!home) return series ? `No heatmap on this ${series.unit}.` : "No region of this image stands out.";
+  const which = home === series ? "" : ` of ${home.name.toLowerCase()}`;
+  return `Strongest on ${home.unit} ${(best.index + 1).toLocaleString("en")}${which}.`;
 }
 
-function peak({ rows }) {
-  let top = { value: 0 };
-  for (const [y, row] of rows.entries()) {
-    for (const [x, value] of row.entries()) {
-      if (value > top.value) top = { value, x: (x + 0.5) / row.length, y: (y + 0.5) / rows.length };
-    }
-  }
-  return top;
-}
-
-// Values are smoothed before they are coloured: smoothed colours would not be on the scale.
-function coloured(rows) {
-  const pixels = new ImageData(GRAIN, GRAIN);
-  for (let y = 0; y < GRAIN; y++) {
-    const line = rows[0].map((_, x) => sample(rows.map((row) => row[x]), y));
-    for (let x = 0; x < GRAIN; x++) {
-      const value = sample(line, x);
-      const place = value * (COLOURS.length - 1);
-      const colour = [0, 1, 2].map((part) => between(COLOURS.map((c) => c[part]), place));
-      const alpha = Math.min(1, Math.max(0, value - 0.1) * 1.6); // weak regions stay readable
-      pixels.data.set([...colour, alpha * 255], 4 * (y * GRAIN + x));
-    }
-  }
-  const canvas = el("canvas", { width: GRAIN, height: GRAIN });
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  return canvas;
-}
-
-const sample = (cells, pixel) => between(cells, ((pixel + 0.5) * cells.length) / GRAIN - 0.5);
-
-function between(values, place) {
-  const at = Math.min(Math.max(place, 0), values.length - 1);
-  const low = Math.floor(at);
-  return values[low] + (values[Math.ceil(at)] - values[low]) * (at - low);
-}
-
-$("overlay").onchange = $("opacity").oninput = () => show(current);
+$("overlay").onchange = $("opacity").oninput = () => current.paint();
+$("window").onchange = () => panes.forEach((pane) => pane.paint());
+// From where the reader has put each, since two scans seldom start at the same level.
+$("together").onchange = () => {
+  const series = panes.map((pane) => pane.series);
+  apart = $("together").checked ? { series, by: offsetOf(earlier) - offsetOf(current) } : null;
+};

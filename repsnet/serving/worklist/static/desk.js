@@ -4,11 +4,13 @@ import { post, showAccount } from "./account.js";
 import { download, json } from "./api.js";
 import { $, Refusal, announce, clearProblem, confirmed, el, onSubmit, showProblem } from "./dom.js";
 import * as words from "./entries.js";
-import { describeFrames, describeModel } from "./header.js";
+import { describeModel } from "./header.js";
+import { storedImages } from "./loading.js";
+import { showEarlier } from "./pair.js";
 import { deselect } from "./passages.js";
 import { askToSign, showSigned } from "./signing.js";
 import { StoredStudy } from "./stored.js";
-import { loadPictures, showPictures } from "./viewer.js";
+import { showImages } from "./viewer.js";
 
 const DELIVERY_POLL = 3000; // milliseconds
 
@@ -50,18 +52,26 @@ function showStale({ message }) {
 async function open(id) {
   hold("Opening…");
   const [opened, service] = await Promise.all([json(`studies/${id}`), json("model")]);
-  const { pictures } = await json(`studies/${id}/pictures?revision=${opened.revision}`);
-  const images = await loadPictures(pictures);
+  const shown = await json(`studies/${id}/pictures?revision=${opened.revision}`);
+  const [slices, closing] = [`studies/${id}/slices?revision=${opened.revision}`, new AbortController()];
+  const images = await storedImages(shown, slices, closing.signal);
+  const earlier = shown.earlier && {
+    ...shown.earlier,
+    images: await storedImages(shown.earlier, `${slices}&earlier=true`, closing.signal),
+    details: words.earlierDetails(shown.earlier.dicom),
+  };
   if (study?.opened.entry.id !== opened.entry.id) forget(), ($("addendum-text").value = "");
   else if (study.unsaved) keep(study.written);
   study?.close();
   deselect();
   history.replaceState(null, "", `review?study=${opened.entry.id}`);
-  showPictures(images);
+  showImages(images, shown.windows);
+  showEarlier(earlier, opened.entry.tags);
   study = new StoredStudy(opened, user.id);
+  study.signal.addEventListener("abort", () => closing.abort());
   const model = opened.signed ? opened.signed.model : opened.draft?.model;
   describeModel(model === service.model ? service : { model });
-  describe(opened);
+  describe(opened, shown.earlier_note);
   showControls(opened);
   const heatmaps = service.heatmaps && opened.draft && !opened.signed;
   for (const part of document.querySelectorAll("[data-heatmaps]")) part.hidden = !heatmaps;
@@ -75,14 +85,13 @@ async function open(id) {
   followDeliveries(study, opened.deliveries);
 }
 
-function describe({ entry, images, signed, draft }) {
+function describe({ entry, signed, draft }, uncompared) {
   const { tags, state, note, late, editor } = entry;
   $("study-title").textContent = words.patientName(tags);
   $("identity").replaceChildren(
     el("b", {}, words.patientDetails(tags)),
     el("span", {}, words.joined(words.studyName(entry), words.studyDetails(entry))),
   );
-  describeFrames(images.pictures, images.frames);
   $("report-title").textContent = signed ? "Signed report" : draft ? "Draft report" : "Report";
   $("state").textContent = signed ? "Final" : state === "dismissed" ? "Dismissed" : "Preliminary";
   $("state").classList.toggle("final", Boolean(signed));
@@ -94,6 +103,7 @@ function describe({ entry, images, signed, draft }) {
     !signed && state === "arriving" && (note || "This study is still arriving."),
     !signed && state !== "arriving" && note && `There is no draft. ${note}`,
     state === "editing" && editor !== user.name && `${editor} has begun this report.`,
+    !signed && !draft?.warnings.includes(uncompared) && uncompared,
   ];
   $("notes").replaceChildren(...notes.filter(Boolean).map((text) => el("li", {}, text)));
 }

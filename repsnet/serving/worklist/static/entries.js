@@ -1,5 +1,7 @@
 // How a study is put into words, and the list's query, which the review page follows too.
 
+import { day } from "./dom.js";
+
 const QUERY = "repsnet-query"; // not in the URL: a search names a patient
 const TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -20,8 +22,6 @@ export const counted = (count, one, many = `${one}s`) => `${count} ${count === 1
 export const when = (time) => TIME.format(new Date(time));
 export const heading = (title) => (/[?:.]$/.test(title) ? title : `${title}:`);
 export const documentName = (number) => (number ? `Addendum ${number}` : "Report");
-
-const day = (date) => date?.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");
 
 // "Müller^Zoë" is "Müller, Zoë". After a "=" comes the same name in another script.
 export function patientName({ PatientName = "" }) {
@@ -47,6 +47,9 @@ export function studyDetails({ tags }) {
   const taken = [day(tags.StudyDate), time].filter(Boolean).join(" ");
   return joined(taken, tags.AccessionNumber && `acc. ${tags.AccessionNumber}`);
 }
+
+export const earlierDetails = ({ StudyDescription, AccessionNumber }) =>
+  joined(StudyDescription, AccessionNumber && `acc. ${AccessionNumber}`);
 
 export function since(time) {
   const minutes = Math.max(0, Math.floor((Date.now() - new Date(time)) / 60_000));

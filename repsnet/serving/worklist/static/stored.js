@@ -33,7 +33,7 @@ export class StoredStudy extends Study {
 
   // `opened` is the reply of /v1/studies/ID, and `reader` the id of who is signed in.
   constructor(opened, reader) {
-    super([], opened.images.digest || null, {});
+    super([], { study: opened.images.digest || null }, {});
     const { entry, version, context } = opened;
     Object.assign(this, { opened, reader, version, context, path: `studies/${entry.id}` });
   }
@@ -61,7 +61,7 @@ export class StoredStudy extends Study {
   }
 
   #sectionsOf(source) {
-    const report = { ...source, context: this.context };
+    const report = { ...source, ...this.inputs, series: this.opened.draft?.series };
     const onChange = (answers) => this.changed(answers);
     return [report, source.sections.map((it) => newSection(it.title, it.answer, report, onChange))];
   }
@@ -91,7 +91,8 @@ export class StoredStudy extends Study {
 
   // What the reader wrote and chose, as plain text.
   get written() {
-    const said = (it) => `${heading(it.title)} ${it.answer.finding ? it.status : it.correction}`;
+    const decided = (it) => [it.status, it.change].filter(Boolean).join(", ");
+    const said = (it) => `${heading(it.title)} ${it.answer.finding ? decided(it) : it.correction}`;
     return this.sections.filter((it) => it.correction !== null).map(said).join("\n");
   }
 
