@@ -47,17 +47,16 @@ class DecodingState(Protocol):
     start: int  # the token that the first step is given
     end: int
     max_tokens: int
-    device: torch.device
 
-    def step(self, last: Tensor) -> Tensor:
+    def step(self, last: list[int]) -> Tensor:
         """Logits (texts * beams, vocabulary) for the token after each beam's `last`."""
         ...
 
-    def follow(self, parents: Tensor) -> None:
+    def follow(self, parents: list[int]) -> None:
         """Let each beam continue its parent's text. Both are counted over all texts."""
         ...
 
-    def keep(self, texts: Tensor) -> None:
+    def keep(self, texts: list[int]) -> None:
         """Drop all other texts, with their beams."""
         ...
 
@@ -97,11 +96,11 @@ def beam_search(
     The device finds each beam's likeliest tokens, and the host does the rest: on so few numbers,
     Python is quicker than tensor operations.
     """
-    width, end, device = settings.beams, state.end, state.device
+    width, end = settings.beams, state.end
     searches = [_Search(state, settings, (streamers or {}).get(row)) for row in range(state.texts)]
     live, last = searches, [state.start] * (state.texts * width)
     for length in range(1, state.max_tokens + 1):
-        step = state.step(upload(last, device)).log_softmax(dim=-1)
+        step = state.step(last).log_softmax(dim=-1)
         _forbid(step, [beam.tokens for one in live for beam in one.beams], end, settings)
         if settings.sample:
             step = _draw(step, settings)
@@ -115,9 +114,9 @@ def beam_search(
         if not going:
             break
         if width > 1:
-            state.follow(upload(parents, device))
+            state.follow(parents)
         if len(going) <= 0.8 * len(live):  # dropping rows copies the cache, so do it in bulk
-            state.keep(upload(going, device))
+            state.keep(going)
             live = [live[row] for row in going]
         last = [beam.tokens[-1] for search in live for beam in search.beams]
     return [search.best or Hypothesis([end], [-math.inf]) for search in searches]
@@ -185,21 +184,15 @@ class _Search:
 
 def _forbid(step: Tensor, written: list[list[int]], end: int, settings: DecodingConfig) -> None:
     """Rule out tokens that would repeat an n-gram, and an end that would come too early."""
-    size, length = settings.no_repeat_ngram, len(written[0])
-    if size and length >= size:
-        places = [
-            row * step.shape[1] + token
-            for row, tokens in enumerate(written)
-            for token in _repeating(tokens, size)
-        ]
-        if places:
-            step.view(-1).index_fill_(0, upload(places, step.device), -torch.inf)
-    if length < settings.min_tokens:
-        ends = step[:, end]
-        allowed = ends.clone()
-        ends.fill_(-torch.inf)
+    size, vocabulary, places = settings.no_repeat_ngram, step.shape[1], list[int]()
+    for row, tokens in enumerate(written):
+        banned = {*_repeating(tokens, size)} if 0 < size <= len(tokens) else set()
         # A text with no other token left to it may still end.
-        ends.copy_(allowed.where(step.amax(dim=1).isneginf(), ends))
+        if len(tokens) < settings.min_tokens and len(banned) < vocabulary - 1:
+            banned.add(end)
+        places += (row * vocabulary + token for token in banned)
+    if places:
+        step.view(-1).index_fill_(0, upload(places, step.device), -torch.inf)
 
 
 def _repeating(tokens: list[int], size: int) -> list[int]:

@@ -18,8 +18,8 @@ from transformers.pytorch_utils import Conv1D
 
 M = TypeVar("M", bound=nn.Module)
 
-_INT8_FROM = 2**19  # weights; for fewer, rounding the inputs costs more than it saves
-_ROTATED = 32  # channels that are mixed; more hardly lessen the error
+_INT8_FROM = 2**20  # weights; for fewer, rounding the inputs costs more than it saves
+_ROTATED = 16  # channels that are mixed; more hardly lessen the error
 _ROW_TAIL = 8  # bytes after each quantised row: its step and its minimum, as two floats
 
 
@@ -81,8 +81,14 @@ def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     """Multiplies rows of uint8 by this weight, through oneDNN."""
     packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), torch.zeros(1, dtype=torch.long)
     plain = packed, scales, zero, None, 1.0, 0, torch.float32, "none", (), ""
-    kernel = torch.ops.onednn.qlinear_pointwise.default
-    return lambda levels: kernel(levels, 1.0, 0, *plain)
+    kernel, columns = torch.ops.onednn.qlinear_pointwise.default, weight.T
+
+    def multiply(levels: Tensor) -> Tensor:
+        if levels.shape[0] == 1:  # the same sums, without the cost of setting up a kernel
+            return torch._int_mm(levels, columns).float().mul_(scales)
+        return kernel(levels, 1.0, 0, *plain)  # type: ignore[no-any-return]
+
+    return multiply
 
 
 @cache

@@ -43,7 +43,7 @@ def test_cached_steps_equal_one_uncached_pass(decoder, memory):
     memory = Memory(memory.tokens, memory.mask, findings_bias=memory.tokens[:, -1])
     assert not torch.allclose(decoder(memory, TOKENS), plain, atol=1e-2)
     draft = BeamCache(decoder, memory, beams=1, max_tokens=9)
-    stepped = torch.stack([draft.step(column) for column in TOKENS.T], dim=1)
+    stepped = torch.stack([draft.step(column) for column in TOKENS.T.tolist()], dim=1)
     torch.testing.assert_close(stepped, decoder(memory, TOKENS), atol=5e-5, rtol=0)
 
 

@@ -1,14 +1,16 @@
 """Texts being written, one token at a time, with a key/value cache.
 
-A text's beams are one sequence to the decoder. Each step appends a token for every beam, all at
-one position, and a mask shows each beam only its own ancestors. So the beams share one prefix, and
-reordering them moves the mask's rows instead of the cache.
+A text's beams are one sequence to the decoder. Each step stores a token for every beam, all at one
+position, and a mask shows each beam only its own ancestors. So the beams share one prefix, and
+reordering them moves the mask's rows instead of the cache. A slot that no beam sees is used again,
+which keeps the cache about as long as one text.
 """
 
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
@@ -16,9 +18,9 @@ from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 from repsnet.devices import computing_in
 from repsnet.models.decoding import Hypothesis, Streamer, beam_search, growing_attention
 from repsnet.models.repsnet.decoder import Decoder
-from repsnet.models.repsnet.kv_cache import PreallocatedLayer
+from repsnet.models.repsnet.kv_cache import SlotLayer
 from repsnet.models.repsnet.memory import Memory
-from repsnet.models.transfer import additive
+from repsnet.models.transfer import upload
 from repsnet.settings.schema import DecodingConfig
 
 
@@ -44,33 +46,41 @@ class BeamCache:
 
     def __init__(self, decoder: Decoder, memory: Memory, beams: int, max_tokens: int) -> None:
         self._decoder, self._memory, self._beams = decoder, memory, beams
-        self.texts, self.device = len(memory.tokens), memory.tokens.device
+        self.texts, self._device = len(memory.tokens), memory.tokens.device
         self.start, self.end = decoder.vocabulary.start, decoder.vocabulary.end
-        self.max_tokens = max_tokens
-        prefixes, room = decoder.prefix_layers(memory), beams * max_tokens
-        layers = [PreallocatedLayer(keys, values, room) for keys, values in prefixes]
-        self._caches = [Cache(layers=[*layers])]
+        self.max_tokens, room = max_tokens, beams * max_tokens
+        self._layers = [SlotLayer(prefix, room) for prefix in decoder.prefix_layers(memory)]
+        self._caches = [Cache(layers=[*self._layers])]
         self._cache = self._caches[0]
         if decoder.prefix is None:
             self._caches.append(DynamicCache(config=decoder.backbone.config))
             self._cache = EncoderDecoderCache(*self._caches)
-        shown, device = decoder.prefix_mask(memory), memory.tokens.device
-        self._position = torch.zeros((), dtype=torch.long, device=device)
-        # Added to the attention scores: (texts, 1, beams, cached tokens).
-        self._mask = additive(shown)[:, None, None].expand(-1, 1, beams, -1)
-        self._itself = additive(torch.eye(beams, dtype=torch.bool, device=device))
+        self._positions = iter(torch.arange(max_tokens, device=self._device))
+        shown = decoder.prefix_mask(memory).cpu().numpy()
+        self._length: int = shown.shape[1]
+        # Added to the attention scores: (texts * beams, slots).
+        self._mask = np.full((self.texts * beams, self._length + room), -np.inf, np.float32)
+        self._mask[:, : self._length][shown.repeat(beams, axis=0)] = 0
 
-    def step(self, last: Tensor) -> Tensor:
-        tokens = last.view(-1, self._beams)
-        self._mask = torch.cat([self._mask, self._itself.expand(len(tokens), 1, -1, -1)], dim=3)
-        logits = self._decoder.logits(self._memory, tokens, self._position, self._mask, self._cache)
-        self._position = self._position + 1
-        return logits.flatten(0, 1)
+    def step(self, last: list[int]) -> Tensor:
+        beams, device, capacity = self._beams, self._device, self._mask.shape[1]
+        by_text, rows = self._mask.reshape(-1, 1, beams, capacity), np.arange(len(last))
+        free = by_text.max(axis=(1, 2)).argsort(kind="stable")[:, :beams].ravel()
+        self._mask[rows, free] = 0
+        self._length = max(self._length, int(free.max()) + 1)
+        slots = upload(torch.from_numpy(rows // beams * capacity + free), device)
+        for layer in self._layers:
+            layer.aim(slots, self._length)
+        mask = upload(torch.from_numpy(by_text[..., : self._length].copy()), device)
+        tokens, position = upload(last, device).view(-1, beams), next(self._positions)
+        return self._decoder.logits(self._memory, tokens, position, mask, self._cache).flatten(0, 1)
 
-    def follow(self, parents: Tensor) -> None:
-        self._mask = self._mask.flatten(0, 2)[parents].view_as(self._mask)
+    def follow(self, parents: list[int]) -> None:
+        self._mask = self._mask[parents]
 
-    def keep(self, texts: Tensor) -> None:
-        self._memory, self._mask = self._memory[texts], self._mask[texts]
+    def keep(self, texts: list[int]) -> None:
+        self.follow([text * self._beams + beam for text in texts for beam in range(self._beams)])
+        kept = upload(texts, self._device)
+        self._memory = self._memory[kept]
         for cache in self._caches:
-            cache.batch_select_indices(texts)
+            cache.batch_select_indices(kept)

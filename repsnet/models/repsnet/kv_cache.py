@@ -26,29 +26,40 @@ class PrefixLayer(DynamicLayer):
         return keys, torch.cat([self.values.to(value_states.dtype), value_states], dim=2)
 
 
-class PreallocatedLayer(DynamicLayer):
+class SlotLayer(DynamicLayer):
     """For decoding. It writes in place: copying the cache costs more than the step on a CPU."""
 
-    def __init__(self, keys: Tensor, values: Tensor, room: int) -> None:
+    def __init__(self, prefix: Tensor, room: int) -> None:
+        """`prefix` is (keys and values, texts, heads, length, head width)."""
         super().__init__()  # type: ignore[no-untyped-call]
-        rows, heads, self._length, width = keys.shape
-        self._store = keys.new_empty(2, rows, heads, self._length + room, width)
-        self._store[0, :, :, : self._length], self._store[1, :, :, : self._length] = keys, values
+        _, texts, heads, self._length, width = prefix.shape
+        self._store = prefix.new_empty(texts, self._length + room, 2, heads, width)
+        self._store[:, : self._length] = prefix.permute(1, 3, 0, 2, 4)
+        self._rows = self._store.view(-1, 2 * heads * width)
+        self._heads = self._store.permute(2, 0, 3, 1, 4)
         self.is_initialized = True
 
     def get_seq_length(self) -> int:
         return self._length
 
+    def aim(self, slots: Tensor, length: int) -> None:
+        """Say where the next tokens go, counted over all texts, and how many slots are read."""
+        if length > self._length:  # a masked NaN would still spoil the sums
+            self._store.narrow(1, self._length, length - self._length).zero_()
+        self._slots, self._length = slots, length
+
+    def write(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Store a row of keys and then values for each token. Returns all keys, and all values."""
+        self._rows.index_copy_(0, self._slots, rows)
+        keys, values = self._heads.narrow(3, 0, self._length).unbind()
+        return keys, values
+
     def update(
         self, key_states: Tensor, value_states: Tensor, *args: object, **kwargs: object
     ) -> tuple[Tensor, Tensor]:
-        start, self._length = self._length, self._length + key_states.shape[2]
-        used = self._store.narrow(3, 0, self._length)
-        used.narrow(3, start, self._length - start).copy_(torch.stack([key_states, value_states]))
-        keys, values = used.unbind()
-        return keys, values
+        both = torch.cat([key_states, value_states], dim=1).to(self._store.dtype)
+        return self.write(both.transpose(1, 2).reshape(-1, self._rows.shape[1]))
 
     def batch_select_indices(self, indices: Tensor) -> None:
-        used = self._store[:, indices, :, : self._length]
-        self._store = self._store[:, : len(indices)]
-        self._store[:, :, :, : self._length] = used
+        self._store[: len(indices), : self._length] = self._store[indices, : self._length]
+        self._heads = self._heads[:, : len(indices)]

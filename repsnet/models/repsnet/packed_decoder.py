@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
-from transformers.cache_utils import Cache
 
 from repsnet.devices import computing_in
 from repsnet.models.packed_linear import (
@@ -115,17 +114,17 @@ class _Gpt2(nn.Module):
         inputs_embeds: Tensor,
         position_ids: Tensor,
         attention_mask: Tensor,
-        cache: Cache,
+        cache: Any,
         use_cache: bool,
     ) -> SimpleNamespace:
         texts, length, width = inputs_embeds.shape
         hidden = (inputs_embeds + torch.embedding(self._positions, position_ids)).view(-1, width)
         for block, cached in zip(self._blocks, cache.layers, strict=True):
             projected = block.attention_in(block.attention_norm(hidden))
-            split = projected.view(texts, length, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-            queries, keys, values = split.unbind()
+            queries, stored = projected.tensor_split((width,), dim=1)
+            queries = queries.view(texts, length, self._heads, -1).transpose(1, 2)
             attended = scaled_dot_product_attention(
-                queries, *cached.update(keys, values), attention_mask, scale=block.scale
+                queries, *cached.write(stored), attention_mask, scale=block.scale
             )
             hidden += block.attention_out(attended.transpose(1, 2).reshape(-1, width))
             hidden += block.mlp_out(block.activation(block.mlp_in(block.mlp_norm(hidden))))

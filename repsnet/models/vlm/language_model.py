@@ -149,27 +149,27 @@ class TreeDecodingState:
     def __init__(
         self, cached: CachedTree, prompts: Sequence[Prompt], chat: Chat, beams: int, max_tokens: int
     ) -> None:
-        self.texts, self.max_tokens, self.device = len(prompts), max_tokens, cached.device
+        self.texts, self.max_tokens = len(prompts), max_tokens
         self.start = self.end = chat.end  # the prompts are whole, so no start token is read
         self._cached, self._beams, self._started = cached, beams, False
         self._unwritten, self._known = sorted(chat.control - {chat.end}), chat.vocabulary_size
         ends = [cached.tree.add_prompt(prompt) for prompt in prompts]
         self._nodes = [node for node in ends for _ in range(beams)]
 
-    def step(self, last: Tensor) -> Tensor:
+    def step(self, last: list[int]) -> Tensor:
         if self._started:
-            self._nodes = list(map(self._cached.tree.add, self._nodes, last.tolist()))
+            self._nodes = list(map(self._cached.tree.add, self._nodes, last))
         self._started = True
         logits = self._cached.logits(self._nodes)
         logits[:, self._known :] = -torch.inf
         logits[:, [token for token in self._unwritten if token < logits.shape[1]]] = -torch.inf
         return logits
 
-    def follow(self, parents: Tensor) -> None:
-        self._nodes = [self._nodes[parent] for parent in parents.tolist()]
+    def follow(self, parents: list[int]) -> None:
+        self._nodes = [self._nodes[parent] for parent in parents]
 
-    def keep(self, texts: Tensor) -> None:
+    def keep(self, texts: list[int]) -> None:
         beams = self._beams
         self._nodes = [
-            self._nodes[text * beams + n] for text in texts.tolist() for n in range(beams)
+            self._nodes[text * beams + n] for text in texts for n in range(beams)
         ]
