@@ -32,6 +32,7 @@ _TIME = re.compile(
     re.IGNORECASE,
 )
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _LAST_SHORT_YEAR = 68  # as POSIX reads two digits: 2068, and then 1969
 
 
@@ -76,8 +77,11 @@ def read_time(cell: str, column: str, order: DateOrder | None) -> datetime:
 
 def joined(day: str, clock: str = "") -> str:
     """One cell of a column of dates and one of times. The second may hold both, or the first."""
-    if is_date(clock):
+    if is_date(clock) or not day:
         return clock
+    if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", day):  # a spreadsheet's days, from 1954 to 2091
+        seconds = round(float(day.replace(",", ".")) * 86_400)
+        day = str(_SPREADSHEET_EPOCH + timedelta(seconds=seconds)).removesuffix(" 00:00:00")
     # DICOM's 093000 or 001500.25, whose leading zeros a spreadsheet has dropped.
     if re.fullmatch(r"\d{5}|\d{3,5}\.\d+", clock):
         clock = clock.partition(".")[0].zfill(6)

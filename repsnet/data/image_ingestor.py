@@ -32,10 +32,10 @@ from repsnet.data.schema import Study, StudyImage
 from repsnet.data.sharing import compared_images
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.decode import decode_image
-from repsnet.imaging.formats import START_BYTES, SUFFIXES, NoImageError, kind_of
+from repsnet.imaging.formats import SUFFIXES, NoImageError
 from repsnet.imaging.image_file import ImageFile, file_frames, inspect_file
 from repsnet.imaging.modality import modality_of
-from repsnet.imaging.sources import Source, source_of
+from repsnet.imaging.sources import Source, size_of, source_of
 from repsnet.imaging.study import Frame
 from repsnet.progress import Progress
 from repsnet.storage import files
@@ -47,6 +47,7 @@ _VIDEO_FILES = 64  # what a video counts as, since it may have thousands of fram
 # Files that are embedded in a table travel with their job, and wait in memory until it runs.
 _SHARD_BYTES = 8 * 2**20
 _WAITING_BYTES = 128 * 2**20
+_STREAMED_BYTES = 64 * 2**20
 _THUMBNAILS_A_JOB = 512
 _BLANK_LEVELS = 8  # of 255, that a blank image spans at most
 _NO_SCAN = "DICOM, but no scan"
@@ -104,20 +105,29 @@ def _pack(folder: str, number: int, images: Sequence[SourceImage]) -> PackedShar
             except RepsNetError as error:
                 is_beside = image.member and isinstance(error, NoImageError)  # as in any export
                 decoded.append(
-                    DecodedFile(page=_NO_SCAN) if is_beside else DecodedFile(fault=str(error))
+                    DecodedFile(page=_NO_SCAN)
+                    if is_beside
+                    else DecodedFile(fault=_cause(error, image))
                 )
 
     return PackedShard(write_shard(folder, number, all_encoded()), decoded)
 
 
+def _cause(error: RepsNetError, image: SourceImage) -> str:
+    """A zip's own error names its path, which may hold a patient's name that `image` hides."""
+    archive, _, cause = str(error).rpartition(": ")
+    is_of_zip = image.member and image.member.name.startswith(f"{archive}/")
+    return f'image "{image.name}": {cause}' if is_of_zip and archive else str(error)
+
+
 def _opened(image: SourceImage) -> tuple[Source, bytes]:
-    """The file, and its bytes if it is a picture: one read serves all. A video stays a stream."""
+    """The file, and its bytes if they are few: then one request serves headers and pixels."""
     name, content = f'image "{image.name}"', image.content
     given = image.member or (content if isinstance(content, str) else (content, name))
     with (source := source_of(given, name)).open() as stream:
-        if kind_of(stream.read(START_BYTES)) != "picture":
+        if size_of(stream) > _STREAMED_BYTES:
             return source, b""
-    data = source.read()
+        data = stream.read()
     return source_of((data, name)), data
 
 

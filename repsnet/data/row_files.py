@@ -33,12 +33,15 @@ class RowFiles:
         self._members: dict[str | bytes, list[SourceImage]] = {}  # of folders and zips
         # By study: its files, each with the first row that names it.
         self._named: dict[str, dict[str | bytes, tuple[SourceImage, str]]] = defaultdict(dict)
+        self._singly: dict[str | bytes, str] = {}  # a file that a cell names, and for which study
         self._whole: dict[str, Study] = {}
 
     def requested(self, row: SourceRow, ingestor: ImageIngestor) -> SourceRow:
         """The row with stand-ins for the files that are to be decoded."""
         images, faults = list[SourceImage](), list(row.faults)
         for image in row.images:
+            if isinstance(image.content, str) and not image.member:
+                self._singly.setdefault(image.content, row.study_id or row.where)
             try:
                 images += map(ingestor.request, self._unpacked(image))
             except StorageUnavailableError:
@@ -54,6 +57,9 @@ class RowFiles:
                 headers.append(ingestor.frames(file).file.header)
             except BadRowError as error:
                 faults.append(error)
+        inside = (self._singly.get(file.member.name) for file in row.images if file.member)
+        if len(set(inside) - {None, row.study_id}) > 1:  # as when a file's name is left blank
+            return [BadRowError("its folder holds the images of several other studies")]
         # A folder may have a thousand files that are wrong in one way.
         return faults[:MOST_IMAGES] + self._patient_faults(row, [*filter(None, headers)])
 
@@ -74,13 +80,14 @@ class RowFiles:
         """
         if not row.study_id:
             return self._arranged(row.images, ingestor)
-        files = tuple(file for file, _ in self._named[row.study_id].values())
+        named = self._named[row.study_id]
         if row.study_id not in self._whole:
+            files = tuple(file for file, _ in named.values())
             self._whole[row.study_id] = self._arranged(files, ingestor)
         whole = self._whole[row.study_id]
-        return (
-            whole if whole.series or files == row.images else self._arranged(row.images, ingestor)
-        )
+        if whole.series or row.images == tuple(file for file, _ in named.values()):
+            return whole
+        return self._arranged(row.images, ingestor)
 
     def adds_slices(self, row: SourceRow, shown: Study) -> bool:
         named = self._named[row.study_id] if row.study_id and shown.series else {}

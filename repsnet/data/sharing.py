@@ -19,7 +19,7 @@ def image_keys(studies: Sequence[Study], *, exact: bool = False) -> list[frozens
     it. Copies count as the same image, unless `exact`.
     """
     name: Callable[[StudyImage], str] = attrgetter("picture" if exact else "identity")
-    stills = {name(image) for study in studies for image in study.images}
+    stills = {name(image) for study in studies for image in _telling(study)}
     series = list(distinct_series(studies))
     whole = [{name(image) for image in one.slices if not image.blank} for one in series]
     sampled = [{name(image) for image in _sampled(one)} for one in series]
@@ -28,7 +28,7 @@ def image_keys(studies: Sequence[Study], *, exact: bool = False) -> list[frozens
         for one, slices, label in zip(series, whole, _labels(whole, sampled), strict=True)
     }
     return [
-        frozenset(map(name, study.images)).union(*(keys[id(one)] for one in study.series))
+        frozenset(map(name, _telling(study))).union(*(keys[id(one)] for one in study.series))
         for study in studies
     ]
 
@@ -61,6 +61,12 @@ def with_originals(studies: Sequence[Study], originals: Mapping[str, str]) -> li
         replace(it, images=marked(it.images), series=tuple(series[id(one)] for one in it.series))
         for it in studies
     ]
+
+
+def _telling(study: Study) -> Sequence[StudyImage]:
+    """Its stills without the blank ones, unless it shows nothing else."""
+    shown = [image for image in study.images if not image.blank]
+    return shown if shown or study.series else study.images
 
 
 def _sampled(series: StudySeries) -> list[StudyImage]:

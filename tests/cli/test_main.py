@@ -3,9 +3,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from repsnet.data.phantom_series import write_volume
 from repsnet.data.phantoms import SIDE_QUESTION, write_phantoms
 
 
@@ -25,6 +27,15 @@ def test_ingest_and_inspect_print_the_same_summary(result, store, tmp_path):
     assert ingested == result("inspect", store)
     assert (ingested["studies"], ingested["images"]) == (7, len(list(table.parent.rglob("*.png"))))
     assert sum(ingested["splits"].values()) == ingested["examples"]
+
+
+def test_preview_shows_a_slice_through_a_named_window(cli, result, tmp_path):
+    write_volume(tmp_path / "ct", [np.full((4, 4), units) for units in (0, 20, 80)])
+    shown = result("preview", str(tmp_path / "ct"), "out.png", "--frame", "2", "--window", "brain")
+    assert (shown["frames"], shown["place"]) == (3, "slice 2 of 3, at 2.50 mm")
+    assert Image.open("out.png").getpixel((0, 0)) == round(255 * 20 / 79)
+    status, _, messages = cli("preview", str(tmp_path / "ct"), "other.png", "--window", "head")
+    assert status == 2 and "brain" in messages
 
 
 def test_preview_writes_the_decoded_picture_and_spares_existing_files(cli, result):

@@ -10,6 +10,7 @@ import threading
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from pydicom import dcmread, uid
@@ -20,6 +21,7 @@ from repsnet.cli.main import app
 from repsnet.clinical.schemas import Draft, Images, Sighting
 from repsnet.data.dataset import Dataset
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
+from repsnet.data.phantom_series import write_volume
 from repsnet.data.phantoms import SIDE_QUESTION
 from repsnet.data.rows import AMENDED
 from repsnet.errors import RepsNetError
@@ -103,6 +105,23 @@ def test_a_killed_ingest_resumes_and_gives_the_dataset_that_a_folder_gives(
     assert [row.cause for row in summary.left_out] == ["a DICOM study with no report"]
     assert not download.exists()
     assert_names_nobody(dataset, studies)
+
+
+def test_a_pacs_gives_whole_series_and_their_order_in_time(orthanc, tmp_path):
+    lines, slices = ["study_uid,report"], np.random.default_rng(0).integers(-999, 0, (2, 20, 8, 8))
+    for number, day in enumerate(["20240302", "20240301"]):
+        write_volume(folder := tmp_path / "export" / f"ct{number}", slices[number])
+        for path in folder.iterdir():
+            file = dcmread(path)
+            file.update({"PatientID": "P1", "StudyDate": day, "StudyTime": "090000"})
+            file.save_as(path)
+        orthanc.send(*folder.iterdir())
+        lines.append(f"{file.StudyInstanceUID},Scan {number}.")
+    (table := tmp_path / "export" / "reports.csv").write_text("\n".join(lines))
+    summary = repsnet.ingest(orthanc.url, tmp_path / "data", format="dicomweb", reports=table)
+    assert (summary.images, summary.series, summary.linked) == (40, 2, 1)
+    assert next(Dataset(summary.uri).cases()).study.earlier.report == "Scan 1."
+    assert contents(summary) == contents(repsnet.ingest(table.parent, tmp_path / "of-folder"))
 
 
 def test_months_are_appended_by_their_dates(orthanc, table, tmp_path):

@@ -1,3 +1,5 @@
+import io
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from repsnet.data.modalities import known_modalities
 from repsnet.data.phantom_series import write_clip, write_volume
 from repsnet.data.source_loader import image_files
 from repsnet.data.splits import linked_groups
-from repsnet.errors import RepsNetError
+from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.model_input import model_input
 from repsnet.imaging.opening import open_study
 from repsnet.settings.schema import ImagesConfig
@@ -58,7 +60,9 @@ def squares(study, **settings):
 def test_a_ct_keeps_every_slice_in_order_with_its_values(source, table, ingested, tmp_path, way):
     slices = [AIR, *noise(0, 17), AIR]
     write_volume(folder := source / "ct", slices)
-    names = [f"ct/{path.name}" for path in folder.iterdir()]
+    for path in sorted(folder.iterdir()):
+        path.rename(folder / f"IM{7 * int(path.stem) % 19}")
+    names = [f"ct/{path.name}" for path in sorted(folder.iterdir())]
     uid, options = dcmread(source / names[0]).StudyInstanceUID, {}
     zipped(folder, source / "ct.zip")
     match way:
@@ -77,7 +81,7 @@ def test_a_ct_keeps_every_slice_in_order_with_its_values(source, table, ingested
     dataset = ingested(given, **options)
     study = only_study(dataset)
     assert (dataset.summary.series, dataset.summary.examples, study.images) == (1, 1, ())
-    assert np.array_equal(values(dataset, study), slices[::-1])  # from the feet up
+    assert np.array_equal(values(dataset, study), slices)
     [series] = study.series
     assert [one.offset for one in series.positions] == [2.5 * n for n in range(19)]
     assert {one.spacing for one in series.slices} == {(45, 45)}
@@ -103,7 +107,7 @@ def test_slices_that_differ_only_outside_their_own_window_are_both_kept(source, 
     dataset = ingested(table("image,answer", ["ct", "a"]))
     study = only_study(dataset)
     assert len({dataset.image(one.sha256).tobytes() for one in study.all_images}) == 1
-    assert np.array_equal(values(dataset, study), bones[::-1])
+    assert np.array_equal(values(dataset, study), bones)
 
 
 def test_max_images_thins_a_series_and_keeps_where_its_slices_lay(source, table, ingested):
@@ -111,7 +115,7 @@ def test_max_images_thins_a_series_and_keeps_where_its_slices_lay(source, table,
     dataset = ingested(table("image,answer", ["ct", "a"]), max_images=4)
     [series] = (study := only_study(dataset)).series
     assert ([one.index for one in series.positions], series.length) == ([2, 7, 12, 17], 20)
-    assert np.array_equal(values(dataset, study), slices[::-1][2::5])
+    assert np.array_equal(values(dataset, study), slices[2::5])
     assert dataset.summary.images == len(squares(dataset.study_images(study), pooling="even")) == 4
 
 
@@ -137,6 +141,31 @@ def test_blank_slices_and_a_title_frame_join_no_patients(source, table, ingested
     assert sum(one.images for one in dataset.summary.overlaps if one.split == "test") == 2
 
 
+def test_a_blank_still_beside_others_joins_no_patients(source, table, ingested):
+    for seed in range(2):
+        Image.fromarray(noise(seed, 1)[0].astype(np.uint8)).save(source / f"own{seed}.png")
+    rows = ["0.png|own0.png", "train", "a"], ["0.png|own1.png", "test", "a"]
+    assert not ingested(table("image,split,answer", *rows)).summary.overlaps
+
+
+@pytest.mark.parametrize("name", ["ct/0001.dcm", "clip.mp4"])
+def test_an_outage_while_a_file_is_streamed_is_not_a_bad_row(
+    source, table, ingested, monkeypatch, name
+):
+    class Failing(io.FileIO):
+        def read(self, size=-1):
+            if self.tell() > 200:
+                raise StorageUnavailableError("no answer")
+            return super().read(min(size, 512))
+
+    write_volume(source / "ct", noise(0, 1))
+    write_clip(source / "clip.mp4", [np.full((32, 32), n) for n in range(9)], 32)
+    monkeypatch.setattr("repsnet.data.image_ingestor._STREAMED_BYTES", 200)
+    monkeypatch.setattr("repsnet.imaging.sources.open_input", Failing)
+    with pytest.raises(StorageUnavailableError):
+        ingested(table("image,answer", [name, "a"]), skip_bad=True)
+
+
 def test_a_damaged_slice_or_clip_is_a_fault_and_leaves_nothing_behind(source, table, ingested):
     write_volume(source / "ct", noise(0))
     write_clip(source / "clip.mp4", [np.full((32, 32), n) for n in range(9)], 32)
@@ -151,6 +180,35 @@ def test_a_damaged_slice_or_clip_is_a_fault_and_leaves_nothing_behind(source, ta
     dataset = ingested(path, skip_bad=True)
     [shard] = dataset.artefact.names("images/")
     assert pq.read_metadata(dataset.artefact.file_uri(shard)).num_rows == 1
+
+
+def test_a_path_that_lacks_its_file_name_is_no_series_of_everyone(source, table, ingested):
+    (source / "scans").mkdir()
+    for name in ("1.png", "2.png"):
+        (source / name).rename(source / "scans" / name)
+    path = table("image,answer", ["scans/", "a"], ["scans/1.png", "b"], ["scans/2.png", "c"])
+    with pytest.raises(RepsNetError, match="row 2: its folder holds the images of several"):
+        ingested(path)
+
+
+def test_a_zips_name_is_not_stored_when_a_file_in_it_is_damaged(source, table, ingested):
+    rows = []
+    for name in ("Roe", "Doe"):
+        write_volume(source / "ct", [np.zeros((256, 256))])
+        with zipfile.ZipFile(source / f"{name}.zip", "w") as archive:
+            file = dcmread(source / "ct" / "0001.dcm")
+            file.StudyInstanceUID = f"1.2.{len(rows)}"
+            file.save_as(saved := io.BytesIO())
+            archive.writestr("IM1", saved.getvalue())
+        shutil.rmtree(source / "ct")
+        rows.append([file.StudyInstanceUID, "a"])
+    damaged = bytearray((source / "Roe.zip").read_bytes())
+    damaged[100_000] ^= 1
+    (source / "Roe.zip").write_bytes(damaged)
+    summary = ingested(source, reports=str(table("study_uid,answer", *rows)), skip_bad=True).summary
+    assert (summary.studies, summary.sources[0].bad) == (1, 1)
+    assert any("the zip is damaged" in row.detail for row in summary.left_out)
+    assert "Roe" not in summary.model_dump_json()
 
 
 def test_a_series_is_appended_once_and_changed_only_by_replace(source, table, tmp_path):
@@ -190,4 +248,4 @@ def test_folders_and_zips_on_s3_give_the_same_dataset(source, table, ingested, b
     there = ingest(f"{bucket}/source/{path.name}", f"{bucket}/dataset")
     assert (there.fingerprint, there.series) == (ingested(path).fingerprint, 3)
     dataset = Dataset(there.uri)
-    assert np.array_equal(values(dataset, next(dataset.cases()).study), noise(0)[::-1])
+    assert np.array_equal(values(dataset, next(dataset.cases()).study), noise(0))

@@ -4,10 +4,12 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import repsnet
 from repsnet.data.dataset import Dataset
+from repsnet.data.phantom_series import write_volume
 from repsnet.evaluation.evaluate import read_evaluation
 from repsnet.inference.metadata import open_model
 from repsnet.inference.ood import ReferenceStats
@@ -50,6 +52,30 @@ def test_every_file_of_every_artefact_opens(old):
     cases = list(data.cases())
     assert len(cases) == 21 and sum(len(one.examples) for one in cases) == sum(data.splits.values())
     assert all(data.image(one.sha256).size == (32, 32) for c in cases for one in c.study.images)
+
+
+def test_a_dataset_takes_times_a_series_and_a_copy_of_an_old_image_when_appended_to(old):
+    data, before = Dataset(old / "dataset"), list(Dataset(old / "dataset").cases())
+    assert not any(one.study.series or one.study.time or one.study.earlier for one in before)
+    first, held_out = (next(data.cases(split)) for split in ("train", "test"))
+    data.image(first.study.images[0].sha256).save(old / "first.png")
+    data.image(held_out.study.images[0].sha256).save(old / "copy.jpg", quality=95)
+    write_volume(old / "ct", slices := np.arange(3 * 64).reshape(3, 8, 8))
+    asked = first.examples[-1]
+    (old / "more.csv").write_text(
+        "study_id,patient_id,study_date,split,image,question,answer\n"
+        f'{first.study.id},P,2024-01-01,train,first.png,{asked.question},"{asked.answer}"\n'
+        f"ct,P,2024-02-01,train,ct,{asked.question},A volume.\n"
+        f"copy,Q,2024-02-01,train,copy.jpg,{asked.question},A copy.\n"
+    )
+    summary = repsnet.ingest(old / "more.csv", old / "dataset", append=True)
+    assert [row.cause for row in summary.left_out] == ["its patient or an image of it is in test"]
+    *kept, added = (data := Dataset(old / "dataset")).cases()
+    assert [one.examples for one in kept] == [one.examples for one in before]
+    assert all(data.study_images(one.study).stills for one in kept)
+    earlier = added.study.earlier
+    assert (earlier.study.id, earlier.report) == (first.study.id, asked.answer)
+    assert np.array_equal(data.frame(added.study.all_images[0].sha256).hounsfield, slices[0])
 
 
 @pytest.mark.parametrize("model", ["derived", "sweep/trials/0000"])

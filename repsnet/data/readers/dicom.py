@@ -133,8 +133,9 @@ def _add_files(source: Source, join: "DicomJoin", *, with_srs: bool) -> None:
     progress = Progress("reading DICOM headers", len(names))
     seen: set[tuple[str, str]] = set()  # a zip often lies beside what was unpacked from it
     for name in sorted(names, key=_is_zip):
+        members: Sequence[sources.Source | None] = _members(source, name) if _is_zip(name) else []
         added = set()
-        for member in (members := _members(source, name) if _is_zip(name) else []) or [None]:
+        for member in members or [None]:
             found = examine(member or source.file(name), join.tags.keywords, with_srs)
             if isinstance(found, Instance):
                 is_repeat = member and found.uid and (found.study, found.uid) in seen

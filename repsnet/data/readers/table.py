@@ -164,12 +164,11 @@ def _row(
 
 
 def _time(record: Record, columns: Columns) -> TimeCell | None:
-    names = [columns.roles[role] for role in TIME_ROLES if role in columns.roles]
-    cells: list[str] = []
-    for name in names:
-        with suppress(BadRowError):  # it holds no text at all
-            cells += filter(None, [record.identifier(name)])
-    return TimeCell(names[0], joined(*cells)) if cells else None
+    names = [columns.roles.get(role) for role in TIME_ROLES]
+    with suppress(BadRowError):  # it holds no text at all
+        if text := joined(*(record.identifier(name) or "" for name in names)):
+            return TimeCell(next(filter(None, names)), text)
+    return None
 
 
 def _patient_in_paths(images: Sequence[SourceImage]) -> str | None:
