@@ -26,6 +26,7 @@ _FEWEST = 3  # bags with an answer, and without it
 _SEEDING_BAGS, _JUDGING_BAGS, _SEEDS = 24, 96, 16  # the last, from each of the first
 _ROUNDS, _STRONGEST, _PENALTY = 4, 3, 1.0  # the second: spots taken from each bag in a round
 _BY_LUCK = 0.01
+_MOSTLY_SERIES = 0.9  # of the training studies
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def _fit(
     fitted = [SliceScorer(answers, channels) for _ in range(_FOLDS + 1)]
     for scorer in fitted:
         scorer.whitening = start.whitening
+        # With so few, no other head learns to read still images, which are then likely slices.
+        scorer.scores_stills.fill_(len(numbers) >= _MOSTLY_SERIES * len(data.samples))
     kept = min(_MOST_KEPT, _VALUES // (len(samples) * channels))
     bags = torch.empty(len(samples), kept, channels)
     for bag, sample in zip(bags, samples, strict=True):

@@ -109,10 +109,8 @@ class ImageFeatures:
         scout: ImageEncoder | None = None,
     ) -> None:
         self._vision, self._settings, self._earlier = vision, settings, earlier
-        self._scorer, self._scout = (
-            scorer,
-            ImageFeatures(scout, frozen(settings)) if scout else None,
-        )
+        self._scorer = scorer
+        self._scout = ImageFeatures(scout, frozen(settings)) if scout else None
         self.sampling = settings.images.model_copy(update={} if scorer else {"pooling": "even"})
         self.cached = self._settings.caches_features and not self._settings.model.blind
         self.kept: LRUCache[str, Image.Image] = LRUCache(
@@ -298,20 +296,20 @@ class ImageFeatures:
         places = _places(study, self.sampling)
         scorer = self._held_out.get(study.owner, self._host_scorer)
         selection = Selection(roles_of(places, study.series), scorer)
-        scores = scorer(self.spots(dataset, study)) if scorer and study.series else None
+        scores = scorer(self.spots(dataset, study)) if scorer and selection.scored else None
         rows, layout = selection.chosen(scores)
         return [_image_at(study, places[row]) for row in rows], layout
 
     def _slices(self, study: Study) -> list[StudyImage]:
+        """Those that are read; without a series, the still images."""
         places = _places(study, self._settings.images)
-        return [_image_at(study, place) for place in places if place.series is not None]
+        slices = [place for place in places if place.series is not None]
+        return [_image_at(study, place) for place in slices or places]
 
     def _name(self, image: StudyImage) -> str:
         """In the cache. Windows change only a CT's picture."""
         windows = self.sampling.windows if image.hounsfield else ()
-        return "_".join(
-            [image.sha256, *(f"{WINDOWS[one][0]}w{WINDOWS[one][1]}" for one in windows)]
-        )
+        return image.sha256 + "".join("_{}w{}".format(*WINDOWS[one]) for one in windows)
 
     def _names_digest(self, images: Iterable[StudyImage]) -> str:
         return hashlib.sha256(" ".join(map(self._name, images)).encode()).hexdigest()

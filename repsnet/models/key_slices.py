@@ -56,12 +56,14 @@ class Selection:
 
     def __init__(self, roles: Sequence[ImageRole], scorer: SliceScorer | None) -> None:
         self.roles, self.scorer = roles, scorer
-        self.scored = [row for row, one in enumerate(roles) if scorer and one.series is not None]
-        room = _room(len(roles) - len(self.scored))
+        rows = range(len(roles))
+        slices = [row for row in rows if scorer and roles[row].series is not None]
+        self.scored = slices or ([*rows] if scorer and scorer.scores_stills else [])
+        room = _room(len(roles) - len(slices))
         self._keys = room // 2
-        series = [list(rows) for _, rows in groupby(self.scored, lambda row: roles[row].series)]
-        even = spread(series, room if len(self.scored) <= room else room - self._keys)
-        self.fixed = {*range(len(roles))} - {*self.scored} | {*even}
+        series = [list(own) for _, own in groupby(slices, lambda row: roles[row].series)]
+        even = spread(series, room if len(slices) <= room else room - self._keys)
+        self.fixed = {*rows} - {*slices} | {*even}
 
     def contenders(self, scores: SliceScores) -> list[int]:
         """The rows that are key slices by the scores so far, or may become so, first ones first.
@@ -90,8 +92,9 @@ class Selection:
         chances = (scores.evidence + self.scorer.prior).sigmoid()
         named = {
             answer: tuple(
-                ScoredSlice(roles[at].series or 0, roles[at].index, float(chances[at, column]))
+                ScoredSlice(series, roles[at].index, float(chances[at, column]))
                 for at in strongest
+                if (series := roles[at].series) is not None
             )
             for column, answer in enumerate(self.scorer.answers)
             if (strongest := _strongest(scores.evidence[:, column], _NAMED))

@@ -72,6 +72,8 @@ class SliceScorer(nn.Module):
         self.weight = nn.Buffer(torch.zeros(len(answers), channels))
         self.bias = nn.Buffer(torch.zeros(len(answers)))
         self.prior = nn.Buffer(torch.zeros(len(answers)))  # each answer's log-odds in training
+        # Whether a study of still images alone is scored as if they were slices.
+        self.scores_stills = nn.Buffer(torch.tensor(False))
 
     def fingerprint(self) -> str:
         """Changes whenever `oddest` would."""

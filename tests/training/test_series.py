@@ -92,6 +92,20 @@ def test_a_finding_on_one_slice_of_forty_is_drafted_with_its_side_and_its_slice(
             assert (side in report.answer) == (side in case.examples[1].answer)
 
 
+def test_one_slice_alone_is_judged_by_what_it_shows(run, marked):
+    predictor, study = (
+        repsnet.Predictor.load(run),
+        [*Dataset(marked / "data").cases("test")][1].study,
+    )
+    at, answers = int(study.metadata["at"]), []
+    with Image.open(marked / f"{study.id}.tif") as stack:
+        for page in (at, (at + 1) % LENGTH):
+            stack.seek(page)
+            answers += predictor.answer(stack.copy(), "Is there a lung nodule or mass?").answers
+    assert answers[0].finding.probability > 0.8 > 0.2 > answers[1].finding.probability
+    assert not answers[0].slices
+
+
 def test_a_file_a_dataset_and_a_pool_passed_on_as_bytes_give_the_same_tokens(run, marked):
     features, data = (
         load_model(*open_model(str(run / "model"))).image_features,
@@ -152,7 +166,7 @@ def test_the_cache_keeps_windows_apart_and_a_few_tokens_of_each_slice(volumes, t
     study, model = parts.data.samples[0].study, parts.model
     assert not model.image_features.unscanned([study]) + model.image_features.missing([study])
     assert model.image_features.spots(None, study).shape[:2] == (SLICES, 16)
-    settings = settings_for("debug", volumes, cache, "images.windows=[brain]")
+    settings = load_settings(model.settings, {"images.windows": ["brain"]})
     other = ImageFeatures(model.vision, settings, scorer=model.slice_scorer)
     assert other.unscanned([study]) == [study]
     assert len(ImageFeatures(model.vision, settings).missing([study])) == 16
