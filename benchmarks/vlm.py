@@ -1,14 +1,12 @@
 """`vlm-small` on phantoms, and on a sample of VQA-Med beside its untrained self and controls."""
 
-import csv
-import random
-import shutil
 import time
 from pathlib import Path
 
 from phantoms import HEADER, percent_right
 from runs import dataset, drawn, parser, scored, table, trained
 from seeds import gap, over_seeds, show_means
+from vqa_med import sample_of_vqa_med
 
 import repsnet
 from repsnet.storage.artefact import kind_of
@@ -21,32 +19,6 @@ def phantoms(work: Path, overrides: list[str]) -> None:
     data = drawn(work, "phantoms", PHANTOM_STUDIES)
     scores = scored(trained(PRESET, data, work / "phantoms-vlm", overrides), data)
     table(["% right", *HEADER], [[PRESET, *percent_right(scores)]])
-
-
-def sample_of_vqa_med(source: Path, folder: Path, train: int, validation: int, test: int) -> Path:
-    """A table of this many random images. The publisher's validation split gives the test's."""
-    folder.mkdir(parents=True, exist_ok=True)
-    rows = []
-    for part, splits in (
-        ("Training", ["validation"] * validation + ["train"] * train),
-        ("Validation", ["test"] * test),
-    ):
-        [root] = source.glob(f"*-{part}")
-        [pairs] = root.glob("All_QA_Pairs_*.txt")
-        lines = [line.split("|") for line in pairs.read_text("utf-8").splitlines() if line]
-        images = sorted(root.glob("*_images/*.jpg"))
-        random.Random(0).shuffle(images)
-        chosen = dict(zip((image.stem for image in images), splits, strict=False))
-        for image in images[: len(splits)]:
-            shutil.copyfile(image, folder / image.name)
-        rows += [
-            [f"{name}.jpg", question, answer, "closed", chosen[name]]
-            for name, question, answer in lines
-            if name in chosen
-        ]
-    with (folder / "questions.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["image", "question", "answer", "kind", "split"], *rows])
-    return folder / "questions.csv"
 
 
 def vqa_med(source: Path, work: Path, images: list[int], overrides: list[str]) -> None:

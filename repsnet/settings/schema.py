@@ -164,6 +164,10 @@ class VoteConfig(Config):
     """How fast the kernel falls as two studies' images differ; 0 ignores them."""
     penalty: Annotated[float, Field(ge=0.01)] = 0.1  # less, and rounding can break the fit
     """The ridge penalty: more trusts each training answer less."""
+    by_answers: Fraction = 0
+    """How far two questions count as alike for taking like answers, and not for their words."""
+    max_support: Annotated[int, Field(ge=1, le=32_768)] = 8192
+    """Training answers that it keeps. The fit takes 12 bytes times their number squared."""
 
 
 class DecoderConfig(Config):

@@ -41,7 +41,13 @@ def fit_vote(network: Network, data: TrainData) -> list[str]:
         ]
     if rows := data.dist.gather(rows)[: vote.n_support]:
         *columns, _ = zip(*rows, strict=True)
-        vote.fit(*(torch.from_numpy(np.array(column)).to(network.device) for column in columns))
+        embedded = None
+        if network.settings.model.vote.by_answers:
+            limit = network.settings.text.max_question_tokens
+            parts = (network.encode_text(some, limit).pooled for some in batched(task.answers))
+            embedded = torch.cat(list(parts))
+        tensors = (torch.from_numpy(np.array(column)).to(network.device) for column in columns)
+        vote.fit(*tensors, embedded=embedded)
     return [study for *_, study in rows]
 
 

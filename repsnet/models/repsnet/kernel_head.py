@@ -9,7 +9,7 @@ from torch.nn.functional import normalize, one_hot
 from repsnet.models.task import Task
 from repsnet.settings import schema
 
-_MOST_SUPPORT = 8192  # the fit takes their number squared in memory, and cubed in time
+_ROWS = 1024  # of the kernel at a time
 _ANY_IMAGE = 0.1  # what a like question about an unlike image still counts for
 
 
@@ -17,6 +17,9 @@ class KernelRidgeHead(nn.Module):
     """Kernel ridge regression on the frozen encoders' features.
 
     Unlike a count of the nearest answers, it lets ten rewordings of one question count as one.
+    With `by_answers`, a question is also known by the answers that it takes, as a linear map
+    predicts their embedding: all ways to ask for the plane then share their examples, and an
+    organ's name is no candidate for any of them.
     """
 
     def __init__(
@@ -24,16 +27,27 @@ class KernelRidgeHead(nn.Module):
     ) -> None:
         super().__init__()
         self._settings = settings
-        self.n_support = min(_MOST_SUPPORT, task.free_answers)
+        self.n_support = min(settings.max_support, task.free_answers)
         # Fitted outside the loop, so buffers. An empty row counts for nothing.
         self.studies = nn.Buffer(torch.zeros(self.n_support, study_width))
-        self.questions = nn.Buffer(torch.zeros(self.n_support, text_width))
+        parts = 2 if settings.by_answers else 1
+        self.questions = nn.Buffer(torch.zeros(self.n_support, parts * text_width))
+        if settings.by_answers:
+            self.to_answers = nn.Buffer(torch.zeros(text_width, text_width))
         self.centre = nn.Buffer(torch.zeros(text_width))
         self.says = nn.Buffer(torch.zeros(self.n_support, len(task.answers)))  # dual coefficients
 
-    def fit(self, studies: Tensor, questions: Tensor, labels: Tensor) -> None:
+    def fit(
+        self, studies: Tensor, questions: Tensor, labels: Tensor, embedded: Tensor | None = None
+    ) -> None:
+        """A row for each training answer. `by_answers` needs the task's answers `embedded`."""
         count = len(labels)
         self.centre.copy_(questions.mean(dim=0))
+        if embedded is not None:
+            asked, taken = normalize(questions - self.centre), normalize(embedded)[labels]
+            gram = asked.T @ asked
+            gram.diagonal().add_(1)
+            self.to_answers.copy_(torch.linalg.solve(gram, asked.T @ (taken - taken.mean(dim=0))))
         self.studies[:count], self.questions[:count] = self._directions(studies, questions)
         answers = one_hot(labels, self.says.shape[1]).float()
         self._solve(torch.arange(count, device=labels.device), answers)
@@ -54,7 +68,10 @@ class KernelRidgeHead(nn.Module):
         )
 
     def _penalised(self, rows: Tensor) -> Tensor:
-        kernel = self._kernel(self.studies[rows], self.questions[rows])[:, rows]
+        parts = rows.split(_ROWS)
+        kernel = torch.cat(
+            [self._kernel(self.studies[i], self.questions[i])[:, rows] for i in parts]
+        )
         kernel.diagonal().add_(self._settings.penalty)
         return kernel
 
@@ -64,7 +81,11 @@ class KernelRidgeHead(nn.Module):
         return self._settings.weight * (kernel @ self.says)
 
     def _directions(self, studies: Tensor, questions: Tensor) -> tuple[Tensor, Tensor]:
-        return normalize(studies, dim=1), normalize(questions - self.centre, dim=1)
+        asked = normalize(questions - self.centre)
+        if share := self._settings.by_answers:
+            taken = normalize(asked @ self.to_answers)
+            asked = torch.cat([asked * (1 - share) ** 0.5, taken * share**0.5], dim=1)
+        return normalize(studies), asked
 
     def _kernel(self, studies: Tensor, questions: Tensor) -> Tensor:
         images = (self._settings.image_focus * (studies @ self.studies.T - 1)).exp()
