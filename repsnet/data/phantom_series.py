@@ -8,7 +8,7 @@ import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,7 +117,7 @@ class _Canvas:
         height = width if height is None else height
         radii = np.hypot((self.axis - x) / width, (self.axis[:, None] - y) / height)
         edge = (1 - radii) * min(width, height) * len(self.axis) + 0.5
-        return np.clip(edge, 0, 1).astype(np.float32)
+        return np.asarray(edge, np.float32).clip(0, 1)
 
     def below(self, y: float | Array) -> Array:
         return np.clip((self.axis[:, None] - y) * len(self.axis), 0, 1).astype(np.float32)
@@ -222,21 +222,20 @@ def write_volume(folder: Path, slices: Iterable[Array]) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     dataset = Dataset()
-    dataset.update(
-        {
-            "SOPClassUID": uid.CTImageStorage,
-            "StudyInstanceUID": named("study"),
-            "SeriesInstanceUID": named("series"),
-            "PatientID": folder.name,
-            "Modality": "CT",
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-            "RescaleSlope": 1,
-            "RescaleIntercept": -1024,
-            "WindowCenter": -600,
-            "WindowWidth": 1500,
-        }
-    )
+    tags: dict[str, Any] = {
+        "SOPClassUID": uid.CTImageStorage,
+        "StudyInstanceUID": named("study"),
+        "SeriesInstanceUID": named("series"),
+        "PatientID": folder.name,
+        "Modality": "CT",
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "RescaleSlope": 1,
+        "RescaleIntercept": -1024,
+        "WindowCenter": -600,
+        "WindowWidth": 1500,
+    }
+    dataset.update(tags)
     for at, values in enumerate(slices):
         dataset.SOPInstanceUID, dataset.InstanceNumber = named(str(at)), at + 1
         dataset.ImagePositionPatient = [-180, -180, 2.5 * at]

@@ -48,7 +48,7 @@ def fit_slice_scorer(model: Model, data: TrainData) -> None:
     )
     assert scorer is not None
     whitened = SliceScorer(scorer.answers, model.vision.channels)
-    [whitened.whitening] = dist.gather([features.whitening(dataset)] if dist.is_main else [])
+    whitened.whitening.copy_(dist.gather([features.whitening(dataset)] if dist.is_main else [])[0])
     features.score_with(whitened)
     studies = (case.study for case in dataset.cases("train", "validation"))
     missing = dist.gather(features.unscanned(studies) if dist.is_main else [])

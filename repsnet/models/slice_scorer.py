@@ -88,15 +88,16 @@ class SliceScorer(nn.Module):
 
     # These two keep fp32 under a caller's autocast, since the choice of slices must not follow it.
 
-    @torch.autocast("cpu", enabled=False)
     def oddest(self, tokens: Tensor) -> Tensor:
         """Slices' tokens to (slices, at most `SPOTS`, channels + 2), oddest first."""
         spots = _spots(tokens)
-        order = self.whitened(spots).norm(dim=-1).argsort(dim=1, descending=True, stable=True)
+        with torch.autocast("cpu", enabled=False):
+            order = self.whitened(spots).norm(dim=-1).argsort(dim=1, descending=True, stable=True)
         return spots.take_along_dim(order[:, :SPOTS, None], dim=1).half()
 
-    @torch.autocast("cpu", enabled=False)
     def forward(self, spots: Tensor) -> SliceScores:
-        evidence, strongest = self.evidence(spots[..., :-2]).max(dim=1)
+        with torch.autocast("cpu", enabled=False):
+            evidence, strongest = self.evidence(spots[..., :-2]).max(dim=1)
+            novelty = self.whitened(spots[:, 0]).norm(dim=-1)
         centres = spots[..., -2:].float().take_along_dim(strongest[..., None], dim=1)
-        return SliceScores(evidence, centres, self.whitened(spots[:, 0]).norm(dim=-1))
+        return SliceScores(evidence, centres, novelty)

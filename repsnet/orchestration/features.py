@@ -45,7 +45,7 @@ class _Encoder:
         scorer = SliceScorer([], vision.channels) if self._scans else None
         self._features = ImageFeatures(vision, frozen(settings), scorer=scorer)
         if scorer:  # the lister leaves the whitening in the cache, for the actors
-            scorer.whitening = self._features.whitening(dataset)
+            scorer.whitening.copy_(self._features.whitening(dataset))
 
     def missing(self, splits: list[Split]) -> list[_Part]:
         """An earlier study is one of the same split. Key slices are left to training's workers."""

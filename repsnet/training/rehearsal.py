@@ -93,7 +93,8 @@ class Rehearsal:
 
 def images_of(sample: Sample) -> int:
     """The most that a model sees of its study and of the earlier one."""
-    return most_seen(sample.study) + most_seen(sample.study.earlier and sample.study.earlier.study)
+    earlier = sample.study.earlier
+    return most_seen(sample.study) + most_seen(earlier.study if earlier else None)
 
 
 def _weight(samples: Sequence[Sample]) -> tuple[int, int]:

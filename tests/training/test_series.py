@@ -18,8 +18,11 @@ from repsnet.imaging.opening import open_study
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.models.families import family_of
 from repsnet.models.image_features import ImageFeatures
+from repsnet.orchestration.features import cache_features
 from repsnet.settings.load import load_settings
+from repsnet.training.memory_estimate import MemoryEstimator
 from repsnet.training.recipe import build_components
+from repsnet.training.rehearsal import Rehearsal
 from repsnet.training.run import train_local
 
 SLICES, LENGTH, MARKED = 24, 40, "Is there a mark?"
@@ -151,7 +154,7 @@ def test_a_training_study_is_scored_without_its_own_answers(marked):
 @pytest.mark.slow
 def test_a_learning_encoder_leaves_the_choice_of_slices_to_a_frozen_copy(marked, tmp_path):
     tuned = "model.vision.frozen=false", "train.backbone_learning_rate=0.01"
-    run = trained("debug", marked, tmp_path / "run", *tuned)
+    run = trained("debug", marked, tmp_path / "run", *tuned, "train.loader_workers=1")
     model = load_model(*open_model(str(run / "model")))
     start = family_of(model.settings).image_encoder(model.settings).fingerprint()
     assert model.scout.fingerprint() == start != model.vision.fingerprint()
@@ -170,6 +173,32 @@ def test_the_cache_keeps_windows_apart_and_a_few_tokens_of_each_slice(volumes, t
     other = ImageFeatures(model.vision, settings, scorer=model.slice_scorer)
     assert other.unscanned([study]) == [study]
     assert len(ImageFeatures(model.vision, settings).missing([study])) == 16
+
+
+@pytest.mark.slow
+def test_ray_data_scans_what_two_workers_then_fit_as_one_does(marked, on_two_workers, tmp_path):
+    shared = settings_for("debug", marked, f"train.feature_cache={tmp_path}")
+    cache_features(shared, fewest=1)
+    scans = {*tmp_path.rglob("*-16.safetensors")}
+
+    def fitted(group):
+        data = Dataset(shared.data)
+        features = build_components(shared, data, ["train"], group).model.image_features
+        return features.of_studies(data, [case.study for case in data.cases(stop=4)]).layouts
+
+    first, second = on_two_workers(fitted)
+    assert len(scans) == 36 and {*tmp_path.rglob("*-16.safetensors")} == scans
+    assert first == second and any(one.key_slices for one in first)
+    alone = fitted(DistContext(torch.device("cpu")))
+    assert [one.roles for one in alone] == [one.roles for one in first]
+
+
+@pytest.mark.slow
+def test_the_memory_estimate_counts_the_slices_that_are_seen(volumes):
+    settings = settings_for("debug", volumes)
+    rehearsal = Rehearsal(settings, Dataset(settings.data))
+    assert len(rehearsal.batch(rehearsal.heaviest(settings.train)).images.images) == 3 * 16
+    assert MemoryEstimator.of(settings).estimate.activations > 0
 
 
 def test_a_model_of_still_images_reads_sixteen_slices_as_shown_and_says_which(debug_run, volumes):
