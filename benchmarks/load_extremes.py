@@ -17,7 +17,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from repsnet.imaging.decode import decode_study
+from repsnet.imaging.decode import decode_image
 from repsnet.inference.predictor import Predictor, StudyInput
 from repsnet.serving import limits
 from repsnet.serving.engine import steps_of
@@ -77,7 +77,7 @@ def largest_requests(picture: Image.Image, models: list[Predictor]) -> tuple[lis
         saved(tinted.resize((6680, 6680)), "BMP"),
     )
     film = dicom(grey.resize((6660, 6660)))
-    views = decode_study([(jpeg, "jpeg")]) * limits.MAX_IMAGES
+    views = [decode_image(jpeg, "jpeg")] * limits.MAX_IMAGES
     questions = [f"Describe part {n} of the study." for n in range(limits.MAX_QUESTIONS)]
     options: dict[str, Any] = {"kind": "open", "heatmaps": True}
     most_work = probe(
@@ -85,9 +85,9 @@ def largest_requests(picture: Image.Image, models: list[Predictor]) -> tuple[lis
         files=[("image", jpeg)] * len(views),
         data=options | {"question": questions},
     )
-    most_bytes = probe(expected(decode_study([(bitmap, "bitmap")])), files={"image": bitmap})
+    most_bytes = probe(expected([decode_image(bitmap, "bitmap")]), files={"image": bitmap})
     most_memory = probe(
-        expected(decode_study([(film, "film")])), json={"image": [base64.b64encode(film).decode()]}
+        expected([decode_image(film, "film")]), json={"image": [base64.b64encode(film).decode()]}
     )
     return [most_work, most_work, most_bytes, most_memory], longest_step(
         models[0], picture, questions

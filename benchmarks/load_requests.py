@@ -126,7 +126,7 @@ def bad_requests() -> list[Probe]:
         partial(refused, 422, "answer", files={"image": b"not a picture"}),
         partial(refused, 422, "report", files={"image": image[:-100]}),
         partial(refused, 422, "answer", files={"image": vast}),
-        partial(refused, 422, "answer", files=[("image", image)] * (limits.MAX_IMAGES + 1)),
+        partial(refused, 422, "answer", files={"image": b"PK\x03\x04 a zip, cut short"}),
         partial(refused, 422, "answer", files=file, data={"question": "?" * 5000}),
         partial(refused, 422, "answer", files=file, data={"question": " "}),  # found in the batch
         partial(refused, 422, "stream", files=file, data={"question": " "}),

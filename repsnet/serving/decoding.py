@@ -50,10 +50,10 @@ class UploadDecoder:
         """`tags` are kept in the headers of its DICOM files."""
         return await self.read(files, lambda: _opened(files, tags))
 
-    async def read(self, files: Sequence[Source], work: Callable[[], T]) -> T:
+    async def read(self, files: Sequence[Source], work: Callable[[], T], slow: bool = False) -> T:
         """Run `work`, which reads these files' headers or bytes and decodes next to nothing."""
         needed, is_long = await asyncio.to_thread(_survey, files)
-        async with self._thread(needed, is_long) as thread:
+        async with self._thread(needed, is_long or slow) as thread:
             return await _run(thread, work)
 
     async def decode(self, study: OpenedStudy, kept: int, work: Callable[[], T]) -> T:
@@ -88,7 +88,8 @@ class UploadDecoder:
         if needed <= _LIGHT_BYTES and not is_long:
             yield self._light
             return
-        while self._taken and self._taken + needed > limits.DECODING_BYTES:
+        most = limits.DECODING_BYTES // (2 if is_long else 1)  # series leave room for a large film
+        while self._taken and self._taken + needed > most:
             await self._freed.wait()
         self._taken += needed
         try:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from fastapi import HTTPException, Request
 
 from repsnet.imaging.identity import check_earlier
+from repsnet.imaging.model_input import model_input
 from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Reply, Similar
 from repsnet.inference.study_parts import PART, StudyPart, parts_of
@@ -25,6 +26,7 @@ from repsnet.serving.jobs import (
 )
 from repsnet.serving.metrics import Metrics
 from repsnet.serving.schemas import Compared, Form
+from repsnet.serving.sizes import check_memory
 from repsnet.serving.streaming import event
 
 R = TypeVar("R", Reply, Similar)
@@ -113,8 +115,8 @@ class RequestHandler:
         self, study: OpenedStudy, sampling: Sampling, model: str | None, is_read: bool = True
     ) -> tuple[StudyPart, str | None]:
         """Its last part with the pool of the others, and the model that has made every pool."""
-        held = _PARTS_HELD * PART if study.layout.series else len(study.layout.stills)
-        kept, pool = held * 4 * sampling.images.size**2, None
+        held, pool = min(_PARTS_HELD * PART, len(model_input(study.images, sampling.images))), None
+        check_memory(kept := held * 4 * sampling.images.size**2, "image")
         parts = self._decoder.stream(study, kept, parts_of(study.images, sampling.images))
         async with aclosing(parts):
             while not (part := replace(await anext(parts), pool=pool)).is_last and is_read:

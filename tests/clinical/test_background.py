@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -25,16 +24,9 @@ from repsnet.serving.worklist import background, drafting
 from repsnet.serving.worklist.config import WorklistConfig
 
 from .desk import ANN, amend, reviewed, sign
+from .waiting import until
 
 pytestmark = pytest.mark.slow
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 def altered(path, **tags):
@@ -240,7 +232,7 @@ def test_a_model_that_knows_no_modality_drafts_no_unfamiliar_study(
 def test_a_posted_study_is_drafted_and_one_that_keeps_failing_is_listed(
     serving, store, phantom, monkeypatch
 ):
-    def crash(files):
+    def crash(*_):
         raise MemoryError
 
     with serving():
@@ -248,6 +240,6 @@ def test_a_posted_study_is_drafted_and_one_that_keeps_failing_is_listed(
         store.intake.post([(good.files[0].read_bytes(), "a.dcm")], ANN)
         assert store.open(listed(store, good, "drafted").id, ANN).draft
         monkeypatch.setattr(background.claims, "LEASE", 0.1)
-        monkeypatch.setattr(drafting, "origin_of", crash)
+        monkeypatch.setattr(drafting, "described", crash)
         store.intake.post([(bad.files[0].read_bytes(), "a.dcm")], ANN)
         assert "failed 5 times" in listed(store, bad, "undrafted").note

@@ -39,7 +39,7 @@ def test_posting_again_adds_only_new_images(worklist, tmp_path):
     uid = worklist.intake.post([(first, "a.dcm")], ANN)
     worklist.intake.finish(worklist.intake.claim(pacs=False), Draft(Images()))
     assert worklist.intake.post([(first, "b.dcm")], ANN) == uid
-    assert worklist.intake.claim(pacs=False) is None and len(worklist.files(uid)) == 1
+    assert worklist.intake.claim(pacs=False) is None and len([*worklist.files(uid)]) == 1
     with pytest.raises(RepsNetError, match="the files have another"):
         worklist.intake.post([(first, "a.dcm")], ANN, tags={"PatientID": "other"})
     other = first.replace(study.patient_id.encode(), b"X" * len(study.patient_id))

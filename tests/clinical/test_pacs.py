@@ -14,7 +14,7 @@ from pydicom import dcmread, uid
 from repsnet.data.dicom_phantoms import write_dicom_phantoms
 from repsnet.data.phantoms import draw_phantoms
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import read_study
+from repsnet.imaging.decode import decode_image
 from repsnet.pacs import Pacs, PacsRefusedError, PacsUnavailableError
 
 slow = pytest.mark.slow
@@ -28,7 +28,7 @@ def phantoms(folder, count, **options):
 @slow
 def test_a_dicom_phantom_is_valid_and_has_the_pixels_of_its_png(tmp_path):
     (study,), (drawn,) = phantoms(tmp_path, 1), draw_phantoms(1, 0, 32)
-    assert read_study([str(study.files[0])])[0].tobytes() == drawn.images[0].tobytes()
+    assert decode_image(study.files[0].read_bytes(), "").tobytes() == drawn.images[0].tobytes()
     checked = subprocess.run(["dciodvfy", study.files[0]], capture_output=True, text=True)
     assert "CRImage" in checked.stderr and "Error" not in checked.stderr, checked.stderr
 

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from repsnet.exports.formats import FILE_TYPES
-from repsnet.imaging.decode import decode_study
+from repsnet.imaging.decode import decode_image
 from repsnet.serving.routes import build_app
 
 LONG = {"start": 0, "end": 99}
@@ -96,7 +96,7 @@ def test_pictures_come_in_the_order_that_heatmaps_count(client, film):
     files = [film(1, ViewPosition="LL"), film(2, ViewPosition="PA")]
     reply = client.post("/v1/pictures", files=[("image", file) for file in files]).json()
     shown = [Image.open(io.BytesIO(base64.b64decode(png))).tobytes() for png in reply["pictures"]]
-    assert shown == [decode_study([(file, "")])[0].tobytes() for file in reversed(files)]
+    assert shown == [decode_image(file, "").tobytes() for file in reversed(files)]
 
 
 def test_the_page_comes_with_a_strict_policy_and_serves_only_its_own_files(client):

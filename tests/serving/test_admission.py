@@ -21,7 +21,7 @@ async def send(admission, size, *, stalls=False, stays=False):
 
     async def request():
         async with admission.admitted(QUEUE, 0, receive) as body:
-            return await asyncio.Future() if stays else len((await body())["body"])
+            return await asyncio.Future() if stays else body.size
 
     task = asyncio.create_task(request())
     await asyncio.sleep(0.01)

@@ -12,8 +12,9 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
+from repsnet.imaging.sources import source_of
 from repsnet.serving import decoding
-from repsnet.serving.decoding import UploadDecoder, for_model
+from repsnet.serving.decoding import UploadDecoder
 from repsnet.serving.engine import LocalBackend
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.routes import app_for, build_app
@@ -39,7 +40,9 @@ def saved(pixels, form="PNG"):
 @pytest.mark.parametrize("side", [None, 48], ids=["same model", "roll-out to another size"])
 def test_reduced_pictures_get_exactly_the_answers_of_predict(predictor, dicom, tmp_path, side):
     offer = ServerInfo.of(predictor.fingerprint, predictor.card)
-    app = app_for(LocalBackend(predictor), replace(offer, side=side or offer.side), None)
+    images = offer.sampling.images.model_copy(update={"size": side} if side else {})
+    offer = replace(offer, sampling=replace(offer.sampling, images=images))
+    app = app_for(LocalBackend(predictor), offer, None)
     rasters = [saved(noise(300, 170)), saved(noise(90, 500, 3), "JPEG"), saved(noise(20, 100))]
     for study in (rasters, [dicom(noise(20, 100, 90)), dicom(noise(5, 80, 80))]):
         paths = [tmp_path / str(at) for at in range(len(study))]
@@ -88,13 +91,16 @@ def test_a_light_file_is_decoded_while_a_heavy_one_is(monkeypatch):
     began, released = threading.Event(), threading.Event()
 
     async def both():
-        decoder, heavy, light = UploadDecoder(), saved(noise(100, 100)), saved(noise(20, 20))
+        decoder = UploadDecoder()
+        heavy, light = [
+            await decoder.open([source_of((saved(noise(n, n)), ""))]) for n in (100, 20)
+        ]
         slow = asyncio.create_task(
-            decoder.study([(heavy, "heavy")], 8, lambda *_: (began.set(), released.wait(60)))
+            decoder.decode(heavy, 0, lambda: (began.set(), released.wait(60)))
         )
         await asyncio.to_thread(began.wait, 60)
-        study = await decoder.study([(light, "light")], 8, for_model)
-        assert (study.images[0].size, slow.done()) == ((8, 8), False)
+        frame = await decoder.decode(light, 0, lambda: light.images.stills[0])
+        assert (frame.image.size, slow.done()) == ((20, 20), False)
         released.set()
         await slow
 

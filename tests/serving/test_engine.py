@@ -5,19 +5,21 @@ from contextlib import contextmanager
 
 import pytest
 
+from repsnet.imaging.opening import open_study
 from repsnet.inference.inputs import StudyInput
+from repsnet.inference.study_parts import parts_of
 from repsnet.serving.engine import LocalBackend, steps_of
-from repsnet.serving.jobs import Job
+from repsnet.serving.jobs import Job, ModelInputs, Sampling
 
 OPEN = [f"Describe part {n}." for n in range(12)]
 
 
 @pytest.fixture
 def ask(predictor, pictures):
-    side = predictor.card.settings.images.size
-    return lambda *fields, **named: Job(
-        StudyInput((), *fields, **named), images={side: pictures[:1]}
-    )
+    sampling = Sampling.of(predictor.card)
+    [part] = parts_of(open_study(pictures[:1]), sampling.images)
+    inputs = [ModelInputs(sampling, part)]
+    return lambda *fields, **named: Job(StudyInput((), *fields, **named), inputs=inputs)
 
 
 @contextmanager
@@ -112,7 +114,7 @@ def test_a_request_that_breaks_the_model_spares_its_batch_and_is_not_logged(
 
     monkeypatch.setattr(predictor, "answer_all", fragile)
     good = ask(["Describe it."], kinds=["open"]), lambda _, more: text.append(more)
-    jobs = [(ask([secret]),), good, (ask([" "]),), (Job(StudyInput(), 0, ask().images),)]
+    jobs = [(ask([secret]),), good, (ask([" "]),), (Job(StudyInput(), 0, ask().inputs),)]
     with held(worker := LocalBackend(predictor), ask()):
         batch = [worker.submit(*job) for job in jobs]
     assert [one.result(60).batch for one in batch] == [3, 3, 3, 1]

@@ -43,7 +43,8 @@ def test_a_request_without_an_image_is_told_how_to_send_one(client, request_):
 @pytest.mark.parametrize(
     ("route", "images", "fields", "culprit"),
     [
-        ("answer", limits.MAX_IMAGES + 1, {}, "image"),
+        ("answer", 1, {"earlier": "yesterday.png"}, "earlier"),
+        ("report", 1, {"earlier_report": "x" * 50_001}, "earlier_report"),
         ("answer", 1, {"question": ["Why?"] * (limits.MAX_QUESTIONS + 1)}, "question"),
         ("answer", 1, {"question": "x" * (limits.MAX_QUESTION_LENGTH + 1)}, "question"),
         ("answer", 1, {"context": "x" * (limits.MAX_CONTEXT_LENGTH + 1)}, "context"),

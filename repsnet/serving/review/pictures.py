@@ -89,7 +89,7 @@ def _slice(frame: Frame, axis: Axis) -> dict[str, object]:
         return {"picture": b64encode(picture).decode()}
     image = Image.fromarray(frame.hounsfield.astype(np.float32))
     image.thumbnail((SLICE_SIDE, SLICE_SIDE), Image.Resampling.BILINEAR)
-    values = zlib.compress(np.rint(image).astype("<i2").tobytes(), 1)
+    values = zlib.compress(np.rint(np.asarray(image)).astype("<i2").tobytes(), 1)
     size = {"width": image.width, "height": image.height}
     return {**size, "hounsfield": b64encode(values).decode(), "window": frame.window}
 

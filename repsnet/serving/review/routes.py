@@ -77,6 +77,8 @@ def review_router(server: ServerInfo, decoder: UploadDecoder) -> APIRouter:
         make = partial(schemas.exported, form, server)
         if form.format == "rows" and form.image:  # the only one that holds the pictures
             return attachment(await decoder.whole(await decoder.open(form.files()), make))
-        return attachment(await decoder.read(form.files(), make))
+        if form.image:
+            return attachment(await decoder.read(form.files(), make, slow=True))
+        return attachment(await to_thread.run_sync(make, limiter=text_threads))
 
     return router
