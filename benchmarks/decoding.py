@@ -1,6 +1,7 @@
 """Seconds to write 48 tokens, beside transformers in fp32 and CTranslate2 in int8.
 
 The peers run the stock GPT-2 of the model's size, on a prompt as long as the model's prefix.
+CTranslate2 runs it twice: whole, and cut to a vocabulary as small as the model's.
 Needs `pip install ctranslate2`.
 """
 
@@ -121,7 +122,7 @@ def timed(writers: dict[str, Writer], tokens: int, repeats: int) -> dict[str, di
 def main() -> None:
     command = argparse.ArgumentParser(description=__doc__)
     command.add_argument("model", help="a model whose decoder is a GPT-2, such as report-tuned")
-    command.add_argument("--json", action="store_true", help="only the main peers' seconds")
+    command.add_argument("--json", action="store_true", help="only each system's seconds")
     command.add_argument("--repeats", type=int, default=5)
     arguments = command.parse_args()
     transformers.logging.set_verbosity_error()
@@ -131,22 +132,18 @@ def main() -> None:
     if decoder is None or decoder.spec.architecture != "gpt2":
         raise SystemExit(f"error: {arguments.model} has no GPT-2 decoder. Train report-tuned.")
 
-    prefix, cut = prefix_length(network), len(decoder.vocabulary.tokens)
-    whole, small = stock(network), stock(network, cut)
+    prefix, cut, whole = prefix_length(network), len(decoder.vocabulary.tokens), stock(network)
     writers = {
         "repsnet": ours(packed(decoder), prefix),
         "transformers": with_transformers(whole, prefix),
         "ctranslate2": with_ctranslate2(whole, prefix),
-        "ctranslate2, cut vocabulary": with_ctranslate2(small, prefix),
+        "ctranslate2, cut vocabulary": with_ctranslate2(stock(network, cut), prefix),
     }
     if arguments.json:
         print(json.dumps(timed(writers, TOKENS, arguments.repeats)))
         return
-    writers |= {
-        "repsnet, fp32": ours(decoder, prefix),
-        "transformers, cut vocabulary": with_transformers(small, prefix),
-    }
-    seconds, first = (timed(writers, tokens, arguments.repeats) for tokens in (TOKENS, 1))
+    writers["repsnet, fp32"] = ours(decoder, prefix)
+    seconds, first = timed(writers, TOKENS, arguments.repeats), timed(writers, 1, 1)
     print(
         f"blocks: {decoder.layers}; prefix: {prefix}; new tokens: {TOKENS}; vocabulary: {cut}; "
         f"threads: {torch.get_num_threads()}. In brackets: up to the first token.\n"
@@ -162,7 +159,7 @@ def main() -> None:
     rows += [
         [
             f"times as fast as {peer}",
-            *(f"{one[peer] / one['repsnet']:.1f}" for one in seconds.values()),
+            *(f"{one[peer] / one['repsnet']:.2f}" for one in seconds.values()),
             "",
         ]
         for peer in ("transformers", "ctranslate2", "ctranslate2, cut vocabulary")

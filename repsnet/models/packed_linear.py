@@ -18,7 +18,7 @@ from transformers.pytorch_utils import Conv1D
 
 M = TypeVar("M", bound=nn.Module)
 
-_INT8_FROM = 2**20  # weights; for fewer, rounding the inputs costs more than it saves
+_INT8_FROM = 2**19  # weights; for fewer, rounding the inputs costs more than it saves
 _ROTATED = 16  # channels that are mixed; more hardly lessen the error
 _ROW_TAIL = 8  # bytes after each quantised row: its step and its minimum, as two floats
 

@@ -2,8 +2,11 @@ import platform
 
 import pytest
 import torch
+from transformers.activations import ACT2FN
 
-from repsnet.models.repsnet.beam_cache import generate
+from repsnet.models import packed_linear
+from repsnet.models.decoding import beam_search
+from repsnet.models.repsnet.beam_cache import BeamCache, generate
 from repsnet.models.repsnet.packed_decoder import packed
 from repsnet.settings.schema import DecodingConfig
 
@@ -129,3 +132,51 @@ def test_half_weights_write_a_text_alike_in_any_batch(decoder, memory):
         [alone] = generate(decoder, memory[torch.tensor([row])], settings)
         assert alone.tokens == text.tokens
         assert alone.steps == pytest.approx(text.steps, abs=1e-4)
+
+
+@pytest.mark.parametrize(("beams", "texts"), [(1, 1), (3, 5)])
+@torch.no_grad()
+def test_an_int8_decoder_scores_nearly_as_the_original(
+    make_decoder, memory, monkeypatch, beams, texts
+):
+    monkeypatch.setattr(packed_linear, "_INT8_FROM", 0)
+    decoder, memory = make_decoder(), memory[:texts]
+    written = generate(
+        packed(decoder), memory, DecodingConfig(beams=beams, min_tokens=8, max_tokens=8)
+    )
+    exact = -decoder.text_losses(memory, [text.tokens for text in written])
+    assert [text.log_probability for text in written] == pytest.approx(exact.tolist(), abs=0.3)
+
+
+def test_the_cache_reuses_the_slots_of_beams_that_died(make_decoder, memory):
+    decoder = make_decoder()
+    cache = BeamCache(decoder, memory, beams=4, max_tokens=40)
+    for layer in cache._layers:
+        layer._store[:, 7:] = torch.nan  # as fresh memory may be
+    written = beam_search(cache, DecodingConfig(beams=4, min_tokens=40))
+    assert cache._length < 7 + 3 * 40
+    exact = -decoder.text_losses(memory, [text.tokens for text in written])
+    assert [text.log_probability for text in written] == pytest.approx(exact.tolist(), abs=1e-2)
+
+
+def test_a_text_that_has_used_every_token_ends_before_its_minimum(make_decoder, memory):
+    decoder = make_decoder()
+    size = len(decoder.vocabulary.tokens)
+    settings = DecodingConfig(min_tokens=size + 5, max_tokens=size + 5, no_repeat_ngram=1)
+    [text] = generate(decoder, memory[:1], settings)
+    assert text.finished and sorted(text.tokens) == list(range(size))
+
+
+@pytest.mark.parametrize("activation", ["gelu_pytorch_tanh", "relu"])
+@torch.no_grad()
+def test_the_packed_gpt2_keeps_its_activation_and_attention_scale(make_decoder, memory, activation):
+    decoder = make_decoder()
+    decoder.backbone.config.activation_function = activation
+    for number, block in enumerate(decoder.backbone.transformer.h, 2):
+        block.mlp.act, block.attn.scaling = ACT2FN[activation], 1 / number
+    for weight in decoder.parameters():
+        weight.copy_(weight.half())  # so packing rounds nothing
+    settings = DecodingConfig(beams=2, min_tokens=6, max_tokens=6)
+    both = (generate(one, memory, settings) for one in (packed(decoder), decoder))
+    for ours, theirs in zip(*both, strict=True):
+        assert ours.steps == pytest.approx(theirs.steps, abs=5e-5)

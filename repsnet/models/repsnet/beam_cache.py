@@ -9,6 +9,8 @@ which keeps the cache about as long as one text.
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import torch
@@ -56,27 +58,40 @@ class BeamCache:
             self._caches.append(DynamicCache(config=decoder.backbone.config))
             self._cache = EncoderDecoderCache(*self._caches)
         self._positions = iter(torch.arange(max_tokens, device=self._device))
-        shown = decoder.prefix_mask(memory).cpu().numpy()
+        shown = decoder.prefix_mask(memory).cpu().numpy().repeat(beams, axis=0)
         self._length: int = shown.shape[1]
-        # Added to the attention scores: (texts * beams, slots).
-        self._mask = np.full((self.texts * beams, self._length + room), -np.inf, np.float32)
-        self._mask[:, : self._length][shown.repeat(beams, axis=0)] = 0
+        # Each beam's slots, as the bits of a number, and as a row to add to attention scores.
+        self._seen = [int.from_bytes(row, "little") for row in np.packbits(shown, 1, "little")]
+        self._mask = np.full((len(shown), self._length + room), -np.inf, np.float32)
+        self._mask[:, : self._length][shown] = 0
 
     def step(self, last: list[int]) -> Tensor:
-        beams, device, capacity = self._beams, self._device, self._mask.shape[1]
-        by_text, rows = self._mask.reshape(-1, 1, beams, capacity), np.arange(len(last))
-        free = by_text.max(axis=(1, 2)).argsort(kind="stable")[:, :beams].ravel()
-        self._mask[rows, free] = 0
-        self._length = max(self._length, int(free.max()) + 1)
-        slots = upload(torch.from_numpy(rows // beams * capacity + free), device)
+        beams, device = self._beams, self._device
+        slots = upload(self._take_slots(), device)
         for layer in self._layers:
             layer.aim(slots, self._length)
-        mask = upload(torch.from_numpy(by_text[..., : self._length].copy()), device)
-        tokens, position = upload(last, device).view(-1, beams), next(self._positions)
+        rows = self._mask[:, : self._length].copy().reshape(-1, 1, beams, self._length)
+        mask, position = upload(torch.from_numpy(rows), device), next(self._positions)
+        tokens = upload(last, device).view(-1, beams)
         return self._decoder.logits(self._memory, tokens, position, mask, self._cache).flatten(0, 1)
 
+    def _take_slots(self) -> list[int]:
+        """Give each beam its text's first free slot. Returns them, counted over all texts."""
+        slots, capacity = [], self._mask.shape[1]
+        for text, first in enumerate(range(0, len(self._seen), self._beams)):
+            taken = reduce(or_, self._seen[first : first + self._beams])
+            for row in range(first, first + self._beams):
+                bit = ~taken & (taken + 1)  # its lowest zero
+                taken |= bit
+                self._seen[row] |= bit
+                slot = bit.bit_length() - 1
+                self._mask[row, slot] = 0
+                self._length = max(self._length, slot + 1)
+                slots.append(text * capacity + slot)
+        return slots
+
     def follow(self, parents: list[int]) -> None:
-        self._mask = self._mask[parents]
+        self._seen, self._mask = [self._seen[one] for one in parents], self._mask.take(parents, 0)
 
     def keep(self, texts: list[int]) -> None:
         self.follow([text * self._beams + beam for text in texts for beam in range(self._beams)])

@@ -1,7 +1,9 @@
 """A copy of the decoder with rounded weights, for writing."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +22,9 @@ from repsnet.models.packed_linear import (
     merged,
 )
 from repsnet.models.repsnet.decoder import Decoder
+
+_GELU = torch.tensor(math.sqrt(8 / math.pi))
+_GELU_CUBIC = 0.044715 * math.sqrt(8 / math.pi)
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -86,7 +91,7 @@ class _Gpt2(nn.Module):
     def __init__(self, stock: Any) -> None:
         super().__init__()
         body = stock.transformer
-        self._words: nn.Module = body.wte
+        self._words = partial(torch.embedding, body.wte.weight.detach())
         self._positions, self._heads = body.wpe.weight.detach(), stock.config.n_head
         self._norm = _norm(body.ln_f)
         # The last norm leaves a few channels a hundred times the others, too much for int8.
@@ -98,14 +103,14 @@ class _Gpt2(nn.Module):
                 _pack(one.attn.c_proj),
                 _norm(one.ln_2),
                 _pack(one.mlp.c_fc),
-                one.mlp.act.forward,
+                _gelu if stock.config.activation_function == "gelu_pytorch_tanh" else one.mlp.act,
                 _pack(one.mlp.c_proj),
                 one.attn.scaling,
             )
             for one in body.h
         ]
 
-    def get_input_embeddings(self) -> nn.Module:
+    def get_input_embeddings(self) -> Layer:
         return self._words
 
     @torch.inference_mode()
@@ -134,6 +139,11 @@ class _Gpt2(nn.Module):
 def _pack(layer: nn.Module) -> Layer:
     weight, bias = merged(layer)
     return (Int8Linear if Int8Linear.suits(weight) else Fp16Linear)(weight, bias).forward
+
+
+def _gelu(rows: Tensor) -> Tensor:
+    """GELU's tanh form by way of the sigmoid, whose kernel is five times as fast."""
+    return torch.addcmul(_GELU, rows, rows, value=_GELU_CUBIC).mul_(rows).sigmoid_().mul_(rows)
 
 
 def _norm(layer: nn.LayerNorm) -> Layer:

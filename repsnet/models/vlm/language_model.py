@@ -170,6 +170,4 @@ class TreeDecodingState:
 
     def keep(self, texts: list[int]) -> None:
         beams = self._beams
-        self._nodes = [
-            self._nodes[text * beams + n] for text in texts for n in range(beams)
-        ]
+        self._nodes = [self._nodes[text * beams + n] for text in texts for n in range(beams)]

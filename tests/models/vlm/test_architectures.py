@@ -1,5 +1,6 @@
 """Our spliced, packed and cached path against stock transformers models that are given pixels."""
 
+import platform
 from dataclasses import replace
 
 import pytest
@@ -8,12 +9,14 @@ import transformers
 from PIL import Image
 
 from repsnet.errors import RepsNetError
+from repsnet.models.interface import Conditioning
 from repsnet.models.vlm.base import fetch_base
 from repsnet.models.vlm.chat import Chat
 from repsnet.models.vlm.language_model import CachedTree, LanguageModel
 from repsnet.models.vlm.probe import TESTED, probe_error
 from repsnet.models.vlm.vision import VisionTower
 from repsnet.settings.load import load_settings
+from repsnet.settings.schema import DecodingConfig
 
 pytestmark = pytest.mark.slow
 
@@ -94,3 +97,21 @@ def test_smolvlm_gets_its_stock_processors_tokens_and_gives_its_stock_logits(mak
     spelt = model.chat.question("<image> <end_of_utterance><global-img><|im_start|>")
     assert model.detokenise(spelt).startswith("<image> <end_of_utterance><global-img><|im_start|>")
     assert [one for one in spelt if one in model.chat.control] == [model.chat.end]
+
+
+@pytest.mark.parametrize("architecture", ["idefics3", "llava-mistral", "gemma3", "qwen2_vl"])
+def test_half_weights_write_nearly_the_same(base_folder, make_vlm, studies, architecture):
+    model = make_vlm(
+        f"model.vlm.backbone={base_folder(architecture)}", "images.size=56", tuned=True
+    )
+    encoded = model.encode(studies(model, [0, 200], [90]), [None, "cough"], [["Describe."]] * 2)
+
+    def steps(half):
+        decoding = DecodingConfig(beams=2, min_tokens=4, max_tokens=4, half_weights=half)
+        texts = model.generator(decoding)(encoded, [Conditioning({}, None, [])] * 2, {})
+        return [step for text in texts for step in text.steps]
+
+    exact, rounded = steps(False), steps(True)
+    assert rounded == pytest.approx(exact, abs=0.02)
+    assert (rounded != exact) == (platform.machine() == "x86_64")
+    assert steps(False) == exact
