@@ -15,7 +15,7 @@ from repsnet.data.ingest import ingest
 from repsnet.data.readers.source import Source
 from repsnet.data.schema import SPLITS
 from repsnet.errors import RepsNetError
-from repsnet.imaging.decode import read_image
+from repsnet.imaging.decode import decode_image
 from repsnet.storage.artefact import write_artefact
 from repsnet.storage.files import write_bytes
 from repsnet.storage.s3_client import request
@@ -132,7 +132,8 @@ def test_tags_are_not_stored_and_the_pixels_are_unchanged(
     (stored,) = stored_images(dataset)
     sha256 = next(dataset.cases()).study.images[0].sha256
     assert b"Jane Roe" not in stored
-    assert pixel_hash(dataset.image(sha256)) == sha256 == pixel_hash(read_image(str(source / name)))
+    decoded = decode_image((source / name).read_bytes(), name)
+    assert pixel_hash(dataset.image(sha256)) == sha256 == pixel_hash(decoded)
     if name == "a.jpg" and orientation == 1:
         assert len(stored) < len(original)
 
