@@ -86,4 +86,4 @@ def test_every_real_file_looks_as_dcmtk_draws_it(real_data, convert):
 
 def test_a_radiotherapy_plan_is_refused_as_having_no_image(real_data):
     with pytest.raises(RepsNetError, match=r"rtplan\.dcm: .*RT Plan.* has no image"):
-        decode_image((real_data / "dicom" / "rtplan.dcm").read_bytes(), "plan")
+        decode_image((real_data / "dicom" / "rtplan.dcm").read_bytes(), "rtplan.dcm")
