@@ -103,6 +103,7 @@ def demo(
     output: Uri | None = None,
     preset: Preset | None = None,
     studies: int | None = None,
+    phantoms: str | None = None,
     overrides: Overrides = (),
     overwrite: bool = False,
     worklist: bool = False,
@@ -110,8 +111,9 @@ def demo(
 ) -> Demo:
     """Ingest, train, index, evaluate, serve and ask; on drawn phantoms if there is no source.
 
-    With `worklist` it also lists new phantoms for a reader. `while_serving` gets the result and the
-    server's URL, and the server runs until it returns.
+    `phantoms` is "pairs", "volumes" or "clips", in place of single pictures. With `worklist` it
+    also lists new phantoms for a reader. `while_serving` gets the result and the server's URL, and
+    the server runs until it returns.
     """
     from repsnet.workflows.demo import run_demo
 
@@ -120,6 +122,7 @@ def demo(
         output=fspath(output),
         preset=preset,
         studies=studies,
+        phantoms=phantoms,
         overrides=overrides,
         overwrite=overwrite,
         worklist=worklist,

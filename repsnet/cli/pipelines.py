@@ -130,7 +130,10 @@ def demo(
         str | None, Option(metavar="PRESET|FILE", help="Settings; chosen from the data by default.")
     ] = None,
     studies: Annotated[
-        int | None, Option(metavar="N", help="How many phantoms to draw; 490 by default.")
+        int | None, Option(metavar="N", help="How many phantoms to draw; 490 pictures by default.")
+    ] = None,
+    phantoms: Annotated[
+        str | None, Option(metavar="pairs|volumes|clips", help="Draw these, not single pictures.")
     ] = None,
     overrides: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
@@ -150,6 +153,7 @@ def demo(
         output=folder,
         preset=preset,
         studies=studies,
+        phantoms=phantoms,
         overrides=overrides or (),
         overwrite=overwrite,
     )

@@ -128,7 +128,9 @@ def _from_text(key: str, text: str) -> object:
     """An override's value. It stays text until pydantic types it: output=2024 is a path."""
     if text == "null":
         return None
-    return [name.strip() for name in text.strip("[]").split(",")] if key == "train.select" else text
+    if key in ("train.select", "images.windows"):
+        return [name.strip() for name in text.strip("[]").split(",") if name.strip()]
+    return text
 
 
 def as_text(value: object) -> str:

@@ -1,13 +1,14 @@
 """The whole path in one go: ingest, train, index, evaluate, serve and ask."""
 
-import io
 import os
 import shlex
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,10 @@ from pydantic import BaseModel
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import IngestOptions, ingest
+from repsnet.data.phantom_follow_up import write_follow_up_phantoms
+from repsnet.data.phantom_series import write_series_phantoms
 from repsnet.data.phantoms import write_phantoms
-from repsnet.data.schema import CAPTION_QUESTION, Case
+from repsnet.data.schema import CAPTION_QUESTION
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.results import Evaluation
 from repsnet.inference.replies import Reply
@@ -25,6 +28,7 @@ from repsnet.progress import say
 from repsnet.serving.auth import KEY_VARIABLE
 from repsnet.settings.load import Overrides, Preset, load_settings, parse_overrides
 from repsnet.storage import files
+from repsnet.workflows.demo_study import choose_case, save_study
 from repsnet.workflows.pipeline import finished_evaluation
 from repsnet.workflows.provenance import Provenance, ingest_once, provenance_of
 
@@ -37,6 +41,21 @@ _MOST_QUESTIONS = 4
 _UNSEEN = 1  # a seed of phantoms; the model is trained on 0
 
 
+@dataclass(frozen=True)
+class _Phantoms:
+    draw: Callable[[Path, int], Path]
+    count: int
+    preset: str
+
+
+_PHANTOMS = {
+    "phantoms": _Phantoms(write_phantoms, PHANTOM_STUDIES, "phantom"),
+    "pairs": _Phantoms(write_follow_up_phantoms, 588, "phantom-follow-up"),
+    "volumes": _Phantoms(partial(write_series_phantoms, kind="volume"), 150, "phantom-series"),
+    "clips": _Phantoms(partial(write_series_phantoms, kind="clip"), 150, "phantom-series"),
+}
+
+
 class Demo(BaseModel):
     dataset: str
     run: str
@@ -46,6 +65,8 @@ class Demo(BaseModel):
     study: str  # the held-out study that the server was asked about
     images: list[str]
     context: str | None
+    earlier: list[str] = []  # the images of the patient's earlier study
+    earlier_report: str | None = None
     references: dict[str, str]  # by question
     reply: Reply
     commands: list[str]  # to serve the model and to ask it again
@@ -58,6 +79,7 @@ def run_demo(
     output: str | None = None,
     preset: Preset | None = None,
     studies: int | None = None,
+    phantoms: str | None = None,
     overrides: Overrides = (),
     overwrite: bool = False,
     worklist: bool = False,
@@ -76,8 +98,10 @@ def run_demo(
         raise RepsNetError(f"--worklist is for the one local user. Unset {KEY_VARIABLE}.")
     if studies is not None and (source is not None or studies < 1):
         raise RepsNetError("--studies is how many phantoms to draw: above 0, and with no SOURCE.")
-    source = None if source is None else files.absolute(source)
-    name = Path(source).stem if source else "worklist" if worklist else "phantoms"
+    if phantoms and (phantoms not in _PHANTOMS or source is not None or worklist):
+        raise RepsNetError("--phantoms is pairs, volumes or clips, with no SOURCE or --worklist.")
+    source, kind = None if source is None else files.absolute(source), phantoms or "phantoms"
+    name = Path(source).stem if source else "worklist" if worklist else kind
     folder = files.absolute(output or f"repsnet-demo/{name}")
     if files.is_remote(folder):
         raise RepsNetError(f"{folder}: the demo writes to this machine. Give a local --output.")
@@ -88,14 +112,17 @@ def run_demo(
     if preset:
         load_settings(preset, overrides)  # a typing mistake should not cost an ingest
 
-    _ingest(source, studies or PHANTOM_STUDIES, folder, dataset, overwrite)
+    _ingest(source, kind, studies or _PHANTOMS[kind].count, folder, dataset, overwrite)
     data = Dataset(dataset)
     data.require("test")
-    preset = preset or ("phantom" if source is None else choose_preset(data))
+    preset = preset or (_PHANTOMS[kind].preset if source is None else choose_preset(data))
     settings = load_settings(preset, overrides)
     preset = preset if isinstance(preset, str) else settings.name
     case = choose_case(data)
-    images = _save_images(data, case, Path(folder, "study"))
+    images = save_study(data, case.study, Path(folder, "study"), "image")
+    earlier, earlier_report = [], case.study.earlier and case.study.earlier.report
+    if case.study.earlier and images[0].suffix != ".zip":  # two zips would be of two patients
+        earlier = save_study(data, case.study.earlier.study, Path(folder, "study"), "earlier")
     asked = () if source is None else case.examples[:_MOST_QUESTIONS]  # none: a whole report
     questions = [example.question for example in asked]
 
@@ -112,6 +139,15 @@ def run_demo(
         database = post_phantoms(files.join(folder, "worklist.db"), overwrite) if worklist else None
         config = WorklistConfig(database=database) if database else None
         with running_server(run, port=0, worklist=config) as server:
+            context = case.study.context
+            reply = ask(
+                server.url,
+                images,
+                questions,
+                context,
+                earlier=earlier,
+                earlier_report=earlier_report,
+            )
             demo = Demo(
                 dataset=dataset,
                 run=run,
@@ -120,10 +156,21 @@ def run_demo(
                 evaluation=evaluation,
                 study=case.study.id,
                 images=list(map(str, images)),
-                context=case.study.context,
+                context=context,
+                earlier=list(map(str, earlier)),
+                earlier_report=earlier_report,
                 references={example.question: example.answer for example in case.examples},
-                reply=ask(server.url, images, questions, case.study.context),
-                commands=_commands(run, database, images, questions, case.study.context),
+                reply=reply,
+                commands=_commands(
+                    run,
+                    database,
+                    {"image": images, "earlier": earlier},
+                    {
+                        "question": next(iter(questions), None),
+                        "context": context,
+                        "earlier_report": earlier_report,
+                    },
+                ),
                 worklist=database,
             )
             if while_serving:
@@ -160,29 +207,18 @@ def choose_preset(data: Dataset) -> str:
     return "caption-small" if generated == {CAPTION_QUESTION} else "report-small"
 
 
-def choose_case(data: Dataset) -> Case:
-    """The first test study with two views and a context, or the nearest to that.
-
-    Among phantoms it is one with a finding. How well the model answers plays no part.
-    """
-
-    def preference(case: Case) -> tuple[bool, ...]:
-        drawn = data.synthetic and case.study.metadata.get("finding") != "none"
-        return drawn, len(case.study.images) == 2, bool(case.study.context)
-
-    return max(data.cases("test"), key=preference)
-
-
-def _ingest(source: str | None, studies: int, folder: str, dataset: str, overwrite: bool) -> None:
+def _ingest(
+    source: str | None, kind: str, studies: int, folder: str, dataset: str, overwrite: bool
+) -> None:
     def job() -> None:
         with tempfile.TemporaryDirectory(prefix="repsnet-") as drawn:
-            ingest(source or write_phantoms(Path(drawn), studies), dataset, overwrite=True)
+            ingest(source or _PHANTOMS[kind].draw(Path(drawn), studies), dataset, overwrite=True)
 
     if source:
         provenance = provenance_of(source, IngestOptions())
         say(f"[1/4] Ingesting {source}")
     else:
-        provenance = Provenance(source=f"{studies} synthetic phantoms")
+        provenance = Provenance(source=f"{studies} synthetic {kind}")
         say(f"[1/4] Drawing and ingesting {provenance.source}: pictures of no real patient")
     ingest_once(provenance, folder, job, overwrite)
 
@@ -195,31 +231,18 @@ def _evaluate(trained: "TrainResult", data: Dataset, output: str) -> Evaluation:
     return earlier or evaluate(trained.run, data.uri, output=output, overwrite=True)
 
 
-def _save_images(data: Dataset, case: Case, folder: Path) -> list[Path]:
-    paths = []
-    for number, image in enumerate(case.study.images, start=1):
-        paths.append(folder / f"image-{number}.png")
-        png = io.BytesIO()
-        data.image(image.sha256).save(png, "PNG")
-        files.write_bytes(paths[-1], png.getvalue())
-    return paths
-
-
 def _commands(
     run: str,
     database: str | None,
-    images: Sequence[Path],
-    questions: Sequence[str],
-    context: str | None,
+    images: Mapping[str, Sequence[Path]],
+    texts: Mapping[str, str | None],
 ) -> list[str]:
     curl = ["curl", "http://127.0.0.1:8000/v1/answer"]
-    for image in images:
-        curl += ["-F", f"image=@{_nearby(image)}"]
+    for field, paths in images.items():
+        curl += [word for path in paths for word in ("-F", f"{field}=@{_nearby(path)}")]
     # Unlike -F, --form-string never takes text that starts with @ or < for a file's name.
-    for question in questions[:1]:
-        curl += ["--form-string", f"question={question}"]
-    if context:
-        curl += ["--form-string", f"context={context}"]
+    for field, text in texts.items():
+        curl += ["--form-string", f"{field}={text}"] if text else []
     script = Path(sysconfig.get_path("scripts"), "repsnet")
     # After `make demo` the environment is not active, so the bare name would not be found.
     program = "repsnet" if shutil.which("repsnet") or not script.exists() else _nearby(script)

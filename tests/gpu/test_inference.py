@@ -120,7 +120,10 @@ def test_a_gpus_copy_of_a_lora_decoder_scores_as_the_original(components, backbo
     assert [text.log_probability for text in texts] == pytest.approx(exact.tolist(), abs=0.03)
 
 
-def test_features_of_one_precision_are_not_taken_for_anothers(debug_run, data, tmp_path):
+def test_features_of_one_precision_are_not_taken_for_anothers(
+    debug_run, data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("repsnet.models.precision.cpu_has_bf16", lambda: False)
     studies = [next(data.cases("test")).study]
 
     def was_missing(device):

@@ -21,6 +21,11 @@ def test_a_file_builds_on_its_base_and_overrides_win(tmp_path):
     assert settings.model.vision.backbone == "random:vit"
 
 
+@pytest.mark.parametrize(("text", "windows"), [("[]", ()), ("brain, bone", ("brain", "bone"))])
+def test_windows_are_typed_as_a_list(text, windows):
+    assert load_settings("debug", [f"images.windows={text}"]).images.windows == windows
+
+
 def test_a_dict_gives_the_settings_that_texts_give():
     texts = ["output=runs/a", "train.clip=null", "train.select=[cider,rouge_l]", "train.refit=true"]
     changes = {"clip": None, "select": ("cider", "rouge_l")}

@@ -9,7 +9,12 @@ import repsnet
 from repsnet.clinical.schemas import Query
 from repsnet.clinical.worklist import Worklist
 from repsnet.data.dataset import Dataset
-from repsnet.workflows.demo import WORKLIST_STUDIES, choose_case, choose_preset, post_phantoms
+from repsnet.data.phantom_series import write_series_phantoms
+from repsnet.imaging.model_input import model_input
+from repsnet.imaging.opening import open_study
+from repsnet.settings.schema import ImagesConfig
+from repsnet.workflows.demo import WORKLIST_STUDIES, choose_preset, post_phantoms
+from repsnet.workflows.demo_study import choose_case, save_study
 
 TEXT = "The lungs are clear and the heart is of normal size, in study number"
 
@@ -52,6 +57,34 @@ def test_the_study_asked_about_is_held_out_with_two_views_and_a_context(tmp_path
         for _ in range(views)
     ]
     assert choose_case(dataset_of(tmp_path, rows)).study.id == "wanted"
+
+
+@pytest.mark.parametrize("kind", ["volume", "clip"])
+def test_a_saved_series_gives_a_model_what_the_dataset_does(tmp_path, kind):
+    table = write_series_phantoms(tmp_path / "drawn", 1, kind=kind, size=64, slices=20)
+    data = Dataset(repsnet.ingest(table, tmp_path / "dataset").uri)
+    [case] = data.cases()
+    saved = open_study(save_study(data, case.study, tmp_path / "study", "image"))
+    sent, stored = (
+        [square.image.tobytes() for square in model_input(study, ImagesConfig(size=32))]
+        for study in (saved, data.study_images(case.study))
+    )
+    assert sent == stored and len(sent) == 20
+
+
+def test_unknown_phantoms_are_refused():
+    with pytest.raises(repsnet.RepsNetError, match="pairs, volumes or clips"):
+        repsnet.demo(phantoms="films")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("phantoms", ["pairs", "volumes", "clips"])
+def test_the_demo_asks_about_a_whole_study(tmp_path, phantoms):
+    demo = repsnet.demo(output=tmp_path, phantoms=phantoms, preset="debug", studies=14)
+    if phantoms == "pairs":
+        assert "earlier=@" in demo.commands[1] and demo.earlier_report
+    else:
+        assert [len(series.read) for series in demo.reply.series] == [120]
 
 
 def test_a_folder_made_from_another_source_is_not_reused(tmp_path):
