@@ -1,6 +1,5 @@
 """Ingest's time and memory for a CT series and a video, at two lengths of each."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,6 +12,12 @@ from repsnet.data.phantom_series import FRAME_RATE, write_clip, write_volume
 
 SIZE = 512
 SLICES, MINUTES = (250, 1000), (2.5, 10)
+# Linux's own high-water mark: that of getrusage starts at the parent's.
+INGEST = """
+import re, sys, time, repsnet
+repsnet.ingest(*sys.argv[1:], overwrite=True)
+print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 
 def main() -> None:
@@ -43,14 +48,10 @@ def frames(count: int) -> Iterator[np.ndarray]:
 def measured(path: Path) -> list[str]:
     source, dataset = path.with_name(f"{path.name}.csv"), path.with_name(f"{path.name}-dataset")
     source.write_text(f"image,patient_id,report\n{path.name},1,A long study.\n")
-    script = "import sys, repsnet; repsnet.ingest(*sys.argv[1:], overwrite=True)"
-    process = subprocess.Popen([sys.executable, "-c", script, source, dataset])
-    _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{source} was not ingested.")
+    printed = subprocess.check_output([sys.executable, "-c", INGEST, source, dataset])
+    seconds, kibibytes = map(float, printed.split())
     stored = sum(file.stat().st_size for file in dataset.rglob("*.parquet"))
-    seconds = used.ru_utime + used.ru_stime
-    return [f"{seconds:.1f}", f"{used.ru_maxrss * 1024 / 1e6:,.0f}", f"{stored / 1e6:,.0f}"]
+    return [f"{seconds:.1f}", f"{kibibytes * 1024 / 1e6:,.0f}", f"{stored / 1e6:,.0f}"]
 
 
 if __name__ == "__main__":

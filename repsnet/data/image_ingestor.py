@@ -1,8 +1,8 @@
 """Decoding of a source's image files into shards, in jobs that may run on other machines."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import PurePosixPath
@@ -67,6 +67,7 @@ class DecodedFile:
 class PackedShard:
     shard: ImageShard | None
     frames: Sequence[DecodedFile] = ()
+    thumbnails: Mapping[str, bytes] = field(default_factory=dict)  # by picture
 
 
 R = TypeVar("R")
@@ -85,6 +86,7 @@ def in_process(jobs: Sequence[Job[R]]) -> Iterator[R]:
 def _pack(folder: str, number: int, images: Sequence[SourceImage]) -> PackedShard:
     decoded: list[DecodedFile] = []
     seen: set[str] = set()
+    thumbnails: dict[str, bytes] = {}
 
     def encoded(image: SourceImage) -> Iterator[EncodedImage]:
         source, original = _opened(image)
@@ -93,6 +95,8 @@ def _pack(folder: str, number: int, images: Sequence[SourceImage]) -> PackedShar
             frames.append(described := _described(frame))
             if described.sha256 not in seen:
                 seen.add(described.sha256)
+                if file.frames == 1 and not file.locations:  # few slices will need one
+                    thumbnails[described.picture] = thumbnail(frame.image)
                 yield stored_form(frame, described.sha256, original)
         decoded.append(DecodedFile(file, tuple(frames), file.page))
 
@@ -110,7 +114,7 @@ def _pack(folder: str, number: int, images: Sequence[SourceImage]) -> PackedShar
                     else DecodedFile(fault=_cause(error, image))
                 )
 
-    return PackedShard(write_shard(folder, number, all_encoded()), decoded)
+    return PackedShard(write_shard(folder, number, all_encoded()), decoded, thumbnails)
 
 
 def _cause(error: RepsNetError, image: SourceImage) -> str:
@@ -198,6 +202,7 @@ class ImageIngestor:
         for images, packed in zip(waiting, self._run(jobs), strict=True):
             self._files.update(zip(images, packed.frames, strict=True))
             self._shards += [packed.shard] if packed.shard else []
+            self._thumbnails.update(packed.thumbnails)
             progress.advance(len(images))
 
     def frames(self, image: SourceImage) -> DecodedFile:
