@@ -222,9 +222,13 @@ def _demo(demo: Demo) -> Iterator[str]:
     yield ""
     what = "synthetic study" if demo.synthetic else "study"
     count = f"{len(demo.images)} image{'s' if len(demo.images) > 1 else ''}"
+    if len(demo.images) == 1 and str(demo.images[0]).endswith(".zip"):
+        count = "a zip"
     yield f"Asked over HTTP about test {what} {demo.study} ({count}):"
     if demo.context:
         yield wrapped("Context: ", demo.context)
+    if demo.earlier_report:
+        yield wrapped("Earlier report: ", demo.earlier_report)
     yield from reply_lines(demo.reply, demo.references)
     yield ""
     yield "To serve the model again, and to ask it from another terminal:"
