@@ -130,7 +130,8 @@ def every_route(app):
 
 def call(client, route, headers):
     method, path = route.format(study=1, name="base.css").split()
-    return client.request(method, path + "?revision=1" * ("pictures" in path), headers=headers)
+    query = "?revision=1" * path.endswith(("1/pictures", "1/slices"))
+    return client.request(method, path + query, headers=headers)
 
 
 def test_every_route_is_decided_on(site):
@@ -152,7 +153,8 @@ def test_a_route_answers_only_its_roles(site, caller):
             continue
         reply = call(site.client, route, site.callers[caller])
         if role in ALLOWED[route].split():
-            assert reply.status_code in ((422,) if route.startswith("POST") else (200,)), route
+            found = 404 if route.endswith("/slices") else 200  # the study has no series
+            assert reply.status_code == (422 if route.startswith("POST") else found), route
         elif refusal == 401 and route[4:] in access.PAGES:
             assert (reply.headers["location"][:8], reply.content) == ("sign-in?", b""), route
         else:

@@ -77,7 +77,7 @@ def test_a_study_that_is_too_large_is_refused_from_its_headers(
     client, dicom, route, side, count, cause
 ):
     """The files lack the pixels that they claim, so decoding would give another cause."""
-    files, fields = [("image", dicom(noise(8, 8), Rows=side, Columns=side))], {}
+    files, fields = [("image", dicom(noise(8, 8), Rows=side, Columns=side, Modality="CR"))], {}
     if route == "export":
         report = client.post("/v1/report", files={"image": dicom(noise(8, 8))}).json()
         fields = {"format": "rows", "report": json.dumps(report)}
