@@ -21,7 +21,7 @@ from repsnet.findings.vocabulary import load_vocabulary
 
 PATIENTS = 1176  # 840 to train on, and 168 each for validation and the test
 WRITERS = {
-    "composer": ("report-small", ["train.epochs=1"]),  # its plan is fitted before the first step
+    "composer": ("phantom-follow-up", []),
     "decoder": ("report-tuned", ["train.epochs=1", "decoding.beams=1"]),
 }
 CHEST = labeller_for(load_vocabulary("chest"))

@@ -92,6 +92,12 @@ class ChangePlanner(nn.Module):
         images = torch.stack([torch.ones_like(scores[0]), *scores], dim=-1)
         return torch.cat([images, images.new_tensor(read)], dim=-1)
 
+    def inputs_given(self, pictured: Tensor, reports: Sequence[str | None]) -> Tensor:
+        """A report in which the vocabulary can read nothing counts as none."""
+        labeller = self._labeller
+        told = [bool(one and (labeller.label(one) or labeller.denied(one))) for one in reports]
+        return IMAGES * pictured + REPORT * pictured.new_tensor(told)
+
     def predictions(
         self,
         planner: Planner,
@@ -103,8 +109,8 @@ class ChangePlanner(nn.Module):
         pairs = PairFeatures.of(planner, *planner_features(planner, today, before))
         scores = [one @ self.presence.T for one in (pairs.today, pairs.before)]
         evidence = self.evidence([*scores, pairs.difference @ self.growth.T], reports)
-        given = inputs_given(pairs.pictured, reports)
-        logits = possible((self.weight[given] @ evidence[..., None])[..., 0], evidence)
+        given = self.inputs_given(pairs.pictured, reports)
+        logits = possible((self.weight[given] @ evidence[..., None])[..., 0], evidence, given)
         present = logits[..., IF_PRESENT].argmax(dim=-1)
         absent = logits[..., IF_ABSENT].argmax(dim=-1) + RESOLVED
         chosen = torch.stack([present, absent], dim=-1)
@@ -129,14 +135,15 @@ def planner_features(
     return (values, given), planner.features(before, contexts)
 
 
-def inputs_given(pictured: Tensor, reports: Sequence[str | None]) -> Tensor:
-    told = pictured.new_tensor([bool(report) for report in reports])
-    return IMAGES * pictured + REPORT * told
+def possible(logits: Tensor, evidence: Tensor, given: Tensor) -> Tensor:
+    """Without the changes that go against the earlier report, which the reader has at hand.
 
-
-def possible(logits: Tensor, evidence: Tensor) -> Tensor:
-    """Without the changes that go against the earlier report, which the reader has at hand."""
+    Without the earlier images, the report must also speak for them. `given` has a row a study.
+    """
+    stated, denied = evidence[..., STATED] > 0, evidence[..., DENIED] > 0
+    alone = (given == REPORT).view(-1, *[1] * (stated.ndim - 1))
     ruled_out = torch.zeros_like(logits, dtype=torch.bool)
-    ruled_out[..., NEW] = evidence[..., STATED] > 0
-    ruled_out[..., WORSE : RESOLVED + 1] = evidence[..., DENIED, None] > 0
+    ruled_out[..., NEW] = stated | (alone & ~denied)
+    ruled_out[..., WORSE:RESOLVED] = denied[..., None]
+    ruled_out[..., RESOLVED] = denied | (alone & ~stated)
     return logits.masked_fill(ruled_out, -torch.inf)

@@ -21,6 +21,7 @@ from repsnet.models.interface import Model, earlier_reports
 from repsnet.models.ridge import cross_validated_ridge
 
 _MOST_TRAINING, _MOST_VALIDATION = 3000, 1000  # pairs; the time grows with their cube
+_MOST_WITHOUT = 600  # pairs without a finding, among those that its growth is fitted to
 _FOLDS = 5
 _PRECISION = 0.8
 _PENALTY = 0.03  # on the softmax's weights, for standardised scores
@@ -97,9 +98,12 @@ def fit_pairs(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> None:
     truth = torch.tensor(
         [[numbers[one[name]] if name in one else -1 for name in changes.findings] for one in stated]
     )
-    scores = [*_fit_presence(changes, labeller, pairs), _fit_growth(changes, truth, pairs)]
+    named = [labeller.present(text or "") for text in (*pairs.texts, *pairs.reports)]
+    present = torch.tensor([[name in one for name in changes.findings] for one in named])
+    neither = ~present.unflatten(0, (2, -1)).any(dim=0) & (truth < 0)
+    scores = [*_fit_presence(changes, present, pairs), _fit_growth(changes, truth, neither, pairs)]
     evidence = changes.evidence(scores, pairs.reports)
-    given = planning.inputs_given(pairs.features.pictured, pairs.reports)
+    given = changes.inputs_given(pairs.features.pictured, pairs.reports)
     for inputs, columns in _COLUMNS.items():
         shown = torch.zeros_like(evidence)
         shown[..., columns] = evidence[..., columns]
@@ -111,7 +115,12 @@ def fit_pairs(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> None:
                 rows = has & (labels >= classes.start) & (labels < classes.stop)
                 if (rows & pairs.final).any():
                     weight, trusted = _fit_classes(
-                        shown[rows, at], labels[rows], classes, pairs.folds[rows], pairs.final[rows]
+                        shown[rows, at],
+                        labels[rows],
+                        inputs,
+                        classes,
+                        pairs.folds[rows],
+                        pairs.final[rows],
                     )
                     changes.weight[inputs, at, classes] = weight
                     changes.trusted[inputs, at, classes] = trusted
@@ -120,24 +129,28 @@ def fit_pairs(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> None:
     changes.trusted[..., planning.NOT_RESOLVED] = 0
 
 
-def _fit_presence(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> Sequence[Tensor]:
+def _fit_presence(changes: ChangePlanner, present: Tensor, pairs: Pairs) -> Sequence[Tensor]:
     """Held-out scores for each finding's presence, today and before."""
     features, texts = pairs.features, [*pairs.texts, *pairs.reports]
-    stated = [labeller.present(text or "") for text in texts]
-    present = torch.tensor([[name in one for name in changes.findings] for one in stated]).float()
     images = torch.cat([features.today, features.before])
     known = torch.tensor([bool(text) for text in texts]) & images.any(dim=1)
-    scores, weights = _ridge(images, present, known, pairs.folds.repeat(2), pairs.final.repeat(2))
+    folds, final = pairs.folds.repeat(2), pairs.final.repeat(2)
+    scores, weights = _ridge(images, present.float(), known, folds, final)
     changes.presence.copy_(weights)
     return scores.chunk(2)
 
 
-def _fit_growth(changes: ChangePlanner, truth: Tensor, pairs: Pairs) -> Tensor:
-    """Held-out scores from the two studies' difference: high if worse, and low if better."""
+def _fit_growth(changes: ChangePlanner, truth: Tensor, neither: Tensor, pairs: Pairs) -> Tensor:
+    """Held-out scores from the two studies' difference: high if worse, and low if better.
+
+    Pairs in which `neither` study has the finding show what differs between any two exposures.
+    """
     features, scores = pairs.features, torch.zeros(truth.shape)
     for at, own in enumerate(truth.T):
         known = features.pictured & (own >= planning.WORSE) & (own <= planning.UNCHANGED)
         if (known & pairs.final).any():
+            without = features.pictured & neither[:, at]
+            known |= without & (without.cumsum(dim=0) <= _MOST_WITHOUT)
             growth = (own == planning.WORSE).float() - (own == planning.BETTER).float()
             held_out, weights = _ridge(
                 features.difference, growth[:, None], known, pairs.folds, pairs.final
@@ -162,7 +175,7 @@ def _ridge(
 
 
 def _fit_classes(
-    evidence: Tensor, labels: Tensor, classes: slice, folds: Tensor, final: Tensor
+    evidence: Tensor, labels: Tensor, inputs: int, classes: slice, folds: Tensor, final: Tensor
 ) -> tuple[Tensor, Tensor]:
     """A softmax's weights, and for each class whether held-out patients bear it out."""
     numbers = range(classes.start, classes.stop)
@@ -171,7 +184,8 @@ def _fit_classes(
     for fold in folds.unique():
         out = folds == fold
         logits[out, classes] = evidence[out] @ _softmax_weights(evidence[~out], targets[~out]).T
-    chosen = planning.possible(logits, evidence)[:, classes].argmax(dim=1) + classes.start
+    logits = planning.possible(logits, evidence, torch.tensor([inputs]))
+    chosen = logits[:, classes].argmax(dim=1) + classes.start
     trusted = [_is_borne_out(number, chosen, labels) for number in numbers]
     return _softmax_weights(evidence[final], targets[final]), torch.tensor(trusted)
 

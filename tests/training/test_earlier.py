@@ -98,6 +98,13 @@ def test_no_change_goes_against_the_earlier_report():
     assert "new" not in planned(reports="There is an effusion.")
 
 
+def test_a_report_that_is_silent_or_unreadable_is_no_ground_for_a_change():
+    planned = fitted([*STEPS] * 30, (3, 1))
+    assert planned(reports="Siehe Anlage.") == [*STEPS]
+    for report in ("Siehe Anlage.", "The heart is enlarged."):
+        assert planned(pictured=False, reports=report) == [None] * 6
+
+
 def test_unchanged_is_not_stated_just_because_it_is_usually_true():
     planned = fitted([*STEPS] * 12 + ["unchanged"] * 200, (3, 0))
     assert planned() == ["new", None, None, None, "resolved", None]

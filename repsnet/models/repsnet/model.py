@@ -86,7 +86,7 @@ class RepsNet(Network):
     def forget(cls, folder: Path, settings: Settings, task: Task, rows: Set[int]) -> None:
         tensors = load((folder / _WEIGHTS).read_bytes())
         own = {name[5:]: tensor for name, tensor in tensors.items() if name.startswith("vote.")}
-        widths = own["studies"].shape[1], own["questions"].shape[1]
+        widths = own["studies"].shape[1], len(own["centre"])
         vote = KernelRidgeHead(task, *widths, settings.model.vote)
         vote.load_state_dict(own)
         vote.drop(rows)
