@@ -1,11 +1,15 @@
 """Commands that make or use a model."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from repsnet import api
 from repsnet.cli import options, output
+
+if TYPE_CHECKING:
+    from repsnet.inference.replies import Reply, Report
 
 
 def train(
@@ -191,4 +195,12 @@ def predict(
             overrides=overrides or (),
         ),
         json,
+        _study_lines if images else None,
     )
+
+
+def _study_lines(reply: "Reply | Report") -> Iterator[str]:
+    from repsnet.cli.reply_views import reply_lines, report_lines
+    from repsnet.inference.replies import Reply
+
+    return reply_lines(reply, {}) if isinstance(reply, Reply) else report_lines(reply)

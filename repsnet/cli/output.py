@@ -30,14 +30,16 @@ def run(job: Callable[[], R], as_json: bool, view: Callable[[R], Iterable[str]] 
 
 def emit(result: BaseModel, as_json: bool, lines: Iterable[str] | None = None) -> None:
     """Print a result as JSON or as text. `lines` are for a result that `views` does not know."""
-    from repsnet.cli.views import view
-
     if sys.stderr.isatty():
         sys.stderr.write("\r\x1b[K")  # the last progress line
         sys.stderr.flush()
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True), flush=True)
     else:
+        if lines is None:
+            from repsnet.cli.views import view  # which imports every job's results
+
+            lines = view(result)
         encoding = sys.stdout.encoding or "utf-8"
-        text = printable("\n".join(view(result) if lines is None else lines))
+        text = printable("\n".join(lines))
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

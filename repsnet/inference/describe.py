@@ -24,6 +24,7 @@ class ModelSummary(BaseModel):
     dataset: str
     synthetic: bool
     modalities: list[str] = []  # of the training images
+    earlier: bool = False  # it reads the patient's earlier study
     questions: list[str]  # answered when none is asked
     closed_answers: int
     generates_text: bool
@@ -59,6 +60,7 @@ def _summarise_model(uri: str) -> ModelSummary:
         dataset=card.dataset,
         synthetic=card.synthetic,
         modalities=card.modalities,
+        earlier=task.uses_earlier,
         questions=[field.question for field in card.task.fields],
         closed_answers=sum(map(bool, card.task.answers)),
         generates_text="open" in card.task.kinds_learned,

@@ -1,5 +1,6 @@
 """What a caller asks about one study, and its checks."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,13 +10,16 @@ from repsnet.data.schema import Kind
 from repsnet.errors import RepsNetError
 from repsnet.imaging.identity import check_earlier
 from repsnet.imaging.limits import MOST_IMAGES
+from repsnet.imaging.opening import open_study
 from repsnet.imaging.raster import displayable
 from repsnet.imaging.study import Frame, StudyImages
 from repsnet.inference.planning import check_no_changes, given_answers
 from repsnet.inference.study_parts import StudyPart
 from repsnet.models.task import Task
+from repsnet.storage.files import Uri
 
-Images = Sequence[Image.Image] | StudyImages | StudyPart  # still images, a study, or its last part
+ImageSource = Uri | Image.Image  # an image, or the path of one, of a folder, a zip or a video
+Images = Sequence[ImageSource] | StudyImages | StudyPart  # or an open study, or its last part
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def checked(study: StudyInput, task: Task) -> StudyInput:
     for text in (*study.given, *study.given.values()):
         _text("given", text)
     given = given_answers(task, study.given)
-    if not (task.uses_earlier and (earlier or report)):
+    if not (earlier or report):
         check_no_changes(given.values())
     context = _text("context", study.context or "").strip() or None
     study = replace(study, images=images, earlier=earlier or (), earlier_report=report)
@@ -85,16 +89,25 @@ def checked(study: StudyInput, task: Task) -> StudyInput:
 
 def as_study(images: Images, name: str = "image") -> StudyImages | StudyPart:
     if not isinstance(images, StudyImages | StudyPart):
-        if len(images) > MOST_IMAGES:
-            raise RepsNetError(f"{name}: {len(images)} are too many. Give at most {MOST_IMAGES}.")
-        if any(0 in image.size for image in images):
-            raise RepsNetError(f"{name}: one has no pixels. Export it again.")
-        stills = [Frame(displayable(one, f"{name} {at}")) for at, one in enumerate(images, 1)]
-        images = StudyImages(stills)
+        images = _opened(images, name)
     whole = _whole(images)
     if not (whole.stills or any(series.positions for series in whole.series)):
         raise RepsNetError(f"{name}: none was given. Give at least one image of the study.")
     return images
+
+
+def _opened(sources: Sequence[ImageSource], name: str) -> StudyImages:
+    sources = [sources] if isinstance(sources, str | os.PathLike) else sources
+    images = [one for one in sources if isinstance(one, Image.Image)]
+    if len(images) < len(sources):
+        return open_study(sources)
+    if len(images) > MOST_IMAGES:
+        raise RepsNetError(f"{name}: {len(images)} are too many. Give at most {MOST_IMAGES}.")
+    if any(0 in image.size for image in images):
+        raise RepsNetError(f"{name}: one has no pixels. Export it again.")
+    return StudyImages(
+        [Frame(displayable(one, f"{name} {at}")) for at, one in enumerate(images, 1)]
+    )
 
 
 def _whole(study: StudyImages | StudyPart) -> StudyImages:

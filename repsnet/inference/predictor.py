@@ -17,7 +17,7 @@ from repsnet.imaging.opening import open_study
 from repsnet.imaging.study import StudyImages
 from repsnet.inference.answering import Answerer, CaseAnswers, StudyOutput
 from repsnet.inference.explanations import add_explanations
-from repsnet.inference.inputs import Images, StudyInput, checked
+from repsnet.inference.inputs import Images, ImageSource, StudyInput, checked
 from repsnet.inference.metadata import (
     NO_INDEX,
     ModelMetadata,
@@ -49,7 +49,6 @@ __all__ = ["CaseAnswers", "Predictor", "StudyInput"]
 
 T = TypeVar("T")
 
-ImageSource = Uri | Image.Image  # an image, or the path of one, of a folder, a zip or a video
 StudySource = ImageSource | Sequence[ImageSource] | StudyImages
 
 

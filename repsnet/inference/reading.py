@@ -9,6 +9,7 @@ from repsnet.imaging.modality import list_modalities
 from repsnet.imaging.model_input import model_input
 from repsnet.inference.inputs import Images, StudyInput, as_study
 from repsnet.inference.metadata import ModelMetadata
+from repsnet.inference.planning import check_no_changes, given_answers
 from repsnet.inference.replies import SeriesRead
 from repsnet.inference.slices import series_read, thinning_warnings
 from repsnet.inference.study_parts import StudyPart, parts_of
@@ -59,6 +60,7 @@ class StudyReader:
             if known and (others := earlier.modalities.difference(known)):
                 unusable = f"this model was trained on no {list_modalities(others)} images"
         if unusable and (study.earlier or study.earlier_report):
+            check_no_changes(given_answers(self._card.task, study.given).values())
             warnings.append(f"{NOT_COMPARED}: {unusable}.")
             study, earlier = replace(study, earlier=(), earlier_report=None), None
         if earlier:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.model_input import ModelInput
@@ -63,16 +64,15 @@ def add_sentence_slices(task: Task, text: Answer, closed: Iterable[Answer]) -> N
     for sentence in text.sentences:
         if sentence.basis == "finding":
             slices = (one for name in sentence.findings for one in by_finding[name])
-            sentence.slices = strongest_first(slices) or sentence.slices
+            sentence.slices = _strongest_first(slices) or sentence.slices
 
 
 def slices_of(answer: Answer) -> list[KeySlice]:
     """A closed answer's, or those of all of a text's sentences."""
-    parts = (answer, *answer.sentences)
-    return strongest_first(one for part in parts for one in part.slices)
+    return _strongest_first(chain(answer.slices, *(one.slices for one in answer.sentences)))
 
 
-def strongest_first(slices: Iterable[KeySlice]) -> list[KeySlice]:
+def _strongest_first(slices: Iterable[KeySlice]) -> list[KeySlice]:
     """Each slice once, with its highest score."""
     distinct: dict[tuple[int, int], KeySlice] = {}
     for one in sorted(slices, key=lambda one: -one.score):

@@ -86,7 +86,7 @@ def entries_of(cases: Iterable[Case]) -> list[IndexEntry]:
     entries = []
     for case in cases:
         study = case.study
-        pixels = " ".join(sorted(image.sha256 for image in study.all_images))
+        pixels = " ".join(sorted(image.picture for image in study.all_images))
         images = hashlib.sha256(pixels.encode()).hexdigest()[:20]
         for row in case.examples:
             texts = row.id, study.id, study.owner, row.question, row.answer

@@ -1,4 +1,4 @@
-"""A batched reply equals the same request sent alone, and streamed text equals the final one."""
+"""A batched reply agrees with the same request alone, and streamed text equals the final one."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -12,17 +12,27 @@ from repsnet.errors import RepsNetError
 from repsnet.inference.predictor import Predictor, StudyInput
 from repsnet.models.encoders.vision import VisionEncoder
 from repsnet.retrieval.index import SearchResult
+from repsnet.training.run import train_local
 
 
-def assert_equal_but_for_rounding(ours, theirs):
+def assert_equal_but_for_rounding(ours, theirs, tolerance=0.01):
+    """Within the tolerances of docs/predicting.md."""
     if isinstance(ours, dict):
         assert ours.keys() == theirs.keys()
-        ours, theirs = list(ours.values()), list(theirs.values())
-    if isinstance(ours, list):
+        for key in ours:
+            own = 0.05 if key in ("words", "heatmaps") else tolerance
+            assert_equal_but_for_rounding(ours[key], theirs[key], own)
+    elif isinstance(ours, list):
         for pair in zip(ours, theirs, strict=True):
-            assert_equal_but_for_rounding(*pair)
+            assert_equal_but_for_rounding(*pair, tolerance)
     else:
-        assert ours == (pytest.approx(theirs, abs=1e-5) if isinstance(ours, float) else theirs)
+        assert ours == (pytest.approx(theirs, abs=tolerance) if isinstance(ours, float) else theirs)
+
+
+@pytest.fixture
+def fast_run(debug_settings):
+    """Its encoder computes in bf16 where the processor has that, as a real preset's does."""
+    return train_local(debug_settings("train.precision=auto")).run
 
 
 def mixed(pictures):
@@ -37,12 +47,14 @@ def mixed(pictures):
     ]
 
 
-@pytest.mark.parametrize(("run", "beams"), [("debug_run", 1), ("debug_run", 3), ("context_run", 1)])
+@pytest.mark.parametrize(
+    ("run", "beams"), [("debug_run", 1), ("debug_run", 3), ("fast_run", 1), ("context_run", 1)]
+)
 @pytest.mark.slow
 def test_a_batched_reply_equals_the_same_request_alone(request, pictures, run, beams):
     model = Predictor.load(request.getfixturevalue(run), [f"decoding.beams={beams}"])
     queries = mixed(pictures)
-    if run == "debug_run":
+    if run != "context_run":
         queries.append(
             StudyInput(pictures[:3], ["Well?", FINDINGS_QUESTION], None, ["open", None], True)
         )

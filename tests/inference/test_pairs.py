@@ -15,9 +15,7 @@ from repsnet.evaluation.rows import from_parquet
 from repsnet.imaging.modality import mark_modality
 from repsnet.inference.predictor import Predictor, StudyInput
 from repsnet.inference.reading import NOT_COMPARED
-from repsnet.settings.load import load_settings
 from repsnet.storage.files import read_bytes
-from repsnet.training.run import train_local
 
 EFFUSION = "Pleural Effusion"
 
@@ -27,8 +25,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pairs")
     ingest(str(write_follow_up_phantoms(folder, 120, size=64)), str(folder / "dataset"))
     settings = ["model.findings.derive=true", "model.writer=composer", "train.select=bleu_4"]
-    paths = [f"data={folder}/dataset", f"output={folder}/run", "train.epochs=1"]
-    train_local(load_settings("debug", paths + settings))
+    repsnet.train(
+        "debug", folder / "dataset", folder / "run", [*settings, "train.epochs=1"], local=True
+    )
     return folder
 
 
@@ -112,6 +111,8 @@ def test_an_earlier_study_of_another_modality_is_not_compared(folder, resolved):
     reply = predictor.answer(**resolved | {"earlier": earlier})
     assert f"{NOT_COMPARED}: this model was trained on no MR images." in reply.warnings
     assert not reply.compared and not changes(predictor, reply)
+    with pytest.raises(RepsNetError, match="has read none"):
+        predictor.answer(**resolved | {"earlier": earlier}, given={EFFUSION: "no, resolved"})
 
 
 @pytest.mark.slow

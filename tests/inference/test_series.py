@@ -178,7 +178,7 @@ def test_a_series_that_breaks_off_fails_alone(reader, long):
 
     whole = open_study([long])
     cut = replace(whole, series=[replace(whole.series[0], read=broken)])
-    error, reply = reader.answer_all([StudyInput(cut), StudyInput(whole)])
+    error, reply = reader.answer_all([StudyInput(cut), StudyInput([long])])
     assert "cut short" in str(error) and nodule_of(reply.answers).slices[0].index == 41
     studies = [BatchStudy(name, lambda one=one: one) for name, one in (("a", cut), ("b", whole))]
     rows = partial(_study_rows, [FINDINGS_QUESTION], predictor=reader, studies=studies)
