@@ -1,7 +1,6 @@
 """Synthetic patients with two chest studies, whose finding changes in a known way between them."""
 
-import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from repsnet.data.phantom_renderer import Lesion, LesionType, Side, draw_chest
-from repsnet.data.phantoms import SPLITS, Phantom, check_drawable, report_on
+from repsnet.data.phantoms import SPLITS, Phantom, check_drawable, report_on, write_table
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.findings.vocabulary import Change
-from repsnet.progress import Progress
 
 _FINDINGS: tuple[LesionType, ...] = ("nodule", "effusion", "pneumothorax", "consolidation")
 _CHANGES: tuple[Change | None, ...] = ("new", "worse", "better", "unchanged", "resolved", None)
@@ -62,25 +60,22 @@ def write_follow_up_phantoms(
 ) -> Path:
     """Draw each patient's two studies, and return the path of a table that `ingest` reads."""
     pairs = draw_follow_ups(patients, seed, size)
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    table, progress = folder / "follow-up.csv", Progress("drawing phantoms", patients)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(_COLUMNS)
-        for number, pair in enumerate(pairs):
-            patient, split = f"follow-up-{seed}-{number:05d}", SPLITS[number % len(SPLITS)]
-            first = _FIRST_DAY + timedelta(days=number % _DAYS)
-            visits = [
-                (f"{patient}-1", first, pair.earlier, ("none", "none")),
-                (f"{patient}-2", first + pair.apart, pair.today, (pair.finding, pair.change)),
-            ]
-            for name, time, phantom, (changed, change) in visits:
-                phantom.images[0].save(folder / (path := f"images/{name}.png"), compress_level=1)
-                study = name, patient, time.isoformat(), split, path
-                truth = phantom.lesion.finding, phantom.lesion.side, changed, change or "none"
-                writer.writerow((*study, FINDINGS_QUESTION, phantom.report, "open", "true", *truth))
-            progress.advance()
-    return table
+    rows = (_rows(folder, seed, number, pair) for number, pair in enumerate(pairs))
+    return write_table(folder / "follow-up.csv", _COLUMNS, rows, patients)
+
+
+def _rows(folder: Path, seed: int, number: int, pair: FollowUp) -> Iterator[Sequence[str]]:
+    patient, split = f"follow-up-{seed}-{number:05d}", SPLITS[number % len(SPLITS)]
+    first = _FIRST_DAY + timedelta(days=number % _DAYS)
+    visits = [
+        (f"{patient}-1", first, pair.earlier, ("none", "none")),
+        (f"{patient}-2", first + pair.apart, pair.today, (pair.finding, pair.change)),
+    ]
+    for name, time, phantom, (changed, change) in visits:
+        phantom.images[0].save(folder / (path := f"images/{name}.png"), compress_level=1)
+        study = name, patient, time.isoformat(), split, path
+        truth = phantom.lesion.finding, phantom.lesion.side, changed, change or "none"
+        yield *study, FINDINGS_QUESTION, phantom.report, "open", "true", *truth
 
 
 def _follow_up(number: int, seed: int, size: int) -> FollowUp:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,11 +87,8 @@ def write_phantoms(
 ) -> Path:
     """Draw the studies as PNG files, and return the path of a table that `ingest` reads."""
     phantoms = draw_phantoms(studies, seed, size)
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    table, progress = folder / "phantoms.csv", Progress("drawing phantoms", studies)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(_COLUMNS)
+
+    def rows() -> Iterator[list[Sequence[str]]]:
         for number, phantom in enumerate(phantoms):
             name, lesion = f"phantom-{seed}-{number:05d}", phantom.lesion
             paths = [f"images/{name}-{shot + 1}.png" for shot in range(len(phantom.images))]
@@ -106,7 +103,22 @@ def write_phantoms(
                 answers.append((FINDINGS_QUESTION, phantom.report, "open", "report"))
             study = name, SPLITS[number % len(SPLITS)], "|".join(paths)
             truth = lesion.finding, lesion.side, lesion.size, " ".join(map(str, phantom.box or ()))
-            writer.writerows((*study, *answer, "true", *truth) for answer in answers)
+            yield [(*study, *answer, "true", *truth) for answer in answers]
+
+    return write_table(folder / "phantoms.csv", _COLUMNS, rows(), studies)
+
+
+def write_table(
+    table: Path, columns: Sequence[str], patients: Iterable[Iterable[Sequence[str]]], count: int
+) -> Path:
+    """Each patient's rows, which may save their pictures in `images` beside it as they come."""
+    (table.parent / "images").mkdir(parents=True, exist_ok=True)
+    progress = Progress("drawing phantoms", count)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        for rows in patients:
+            writer.writerows(rows)
             progress.advance()
     return table
 

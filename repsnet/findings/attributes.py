@@ -84,7 +84,7 @@ class AttributeReader:
                 cue, mentions, starts, sentence.text, bare, looks_back=True
             ) or self._described(cue, mentions, starts, sentence.text, known)
             # "No new effusion" is no change, and only what is absent has resolved.
-            fitting = [
+            fitting: list[str | None] = [
                 one.finding
                 for one in described
                 if (one.certainty == "negative") == (change == "resolved")
