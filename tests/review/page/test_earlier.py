@@ -20,7 +20,10 @@ def service(handler, chest):
     def compare(reply):
         study = service.asked[-1]
         reply.compared = bool(study.earlier or study.earlier_report)
-        changes = {"Cardiomegaly": "worse", "Pleural Effusion": "resolved"} if reply.compared else {}
+        changes = (
+            {"Cardiomegaly": "worse", "Pleural Effusion": "resolved"} if reply.compared else {}
+        )
+        reply.warnings.append("A warning.")
         for finding in filter(None, (answer.finding for answer in reply.answers)):
             finding.change = changes.get(finding.name)
 
@@ -51,15 +54,16 @@ def heart(page, handler, service, grey_film):
     return page.get_by_label("Change: Cardiomegaly")
 
 
-@pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.parametrize("width", [1280, 900, 360])
 def test_the_two_stand_side_by_side_each_under_its_name(page, handler, service, heart, width):
     page.set_viewport_size({"width": width, "height": 740})
+    expect(page.locator("#warnings")).to_contain_text("A warning")  # which takes a row of its own
     expect(page.locator("#label")).to_have_text("Current study 2024-01-31")
     expect(page.locator("#earlier-label")).to_contain_text("Earlier study 2023-05-02 9 months")
     assert [handler.grey(), handler.grey(pane="#earlier-picture")] == [200, 50]
     left, right = (page.locator(it).bounding_box() for it in ("#stage", "#earlier-stage"))
     assert (left["y"], left["height"]) == (right["y"], right["height"])
-    assert left["x"] + left["width"] <= right["x"]
+    assert left["x"] + left["width"] <= right["x"] and left["width"] > width / 5
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert page.locator("#earlier-report-text").text_content() == MARKUP
     assert service.asked[-1].earlier_report == MARKUP
@@ -96,7 +100,7 @@ def test_the_text_follows_a_change_and_everything_keeps_the_earlier_study(
     exported = handler.exported()
     assert "new" not in exported["sections"][-1]["text"].lower()
     assert "cardiomegaly" in exported["sections"][-1]["text"].lower()
-    assert exported["warnings"] == []
+    assert exported["warnings"] == ["A warning."]
 
 
 def test_nothing_of_it_goes_to_the_next_patient(page, handler, service, heart):
@@ -133,7 +137,7 @@ def test_a_draft_that_compared_with_another_study_says_so(page, handler, service
     expect(page.locator("#problem")).to_contain_text("It broke.")
     expect(page.locator("#warnings")).to_contain_text("earlier study was changed")
     handler.press("Try again")
-    expect(page.locator("#warnings-panel")).to_be_hidden()
+    expect(page.locator("#warnings li")).to_have_text(["A warning."])
 
 
 def test_two_volumes_scroll_together_from_where_they_stand(page, handler, chest, scan):

@@ -32,7 +32,7 @@ def test_the_text_and_the_positive_findings_fit_the_first_screen(page, handler, 
     expect(flagged).to_contain_text("found 6 in 10; 4 in 10 of its flags were right")
     expect(page.locator("#warnings li")).to_have_text(others)
     expect(page.locator("#controls")).to_have_text(failed)
-    order = [page.locator("#controls"), text, flagged, *page.locator("summary").all()]
+    order = [page.locator("#controls"), text, flagged, *page.locator("#sheet summary").all()]
     for part in (*order, page.locator("#warnings")):
         expect(part).to_be_in_viewport(ratio=1)
     tops = [part.bounding_box()["y"] for part in order]

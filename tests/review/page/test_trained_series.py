@@ -18,11 +18,12 @@ MEAN = """canvas => { const { width, height } = canvas;
 
 
 def test_a_volume_of_120_slices_scrolls_to_its_nodule(page, handler, tmp_path):
-    table = write_series_phantoms(tmp_path / "archive", 100, slices=12)
+    table = write_series_phantoms(tmp_path / "archive", 150, slices=16)
     repsnet.ingest(table, tmp_path / "dataset")
-    settings = ["images.size=112", "model.writer=composer", "model.findings.derive=true"]
-    settings += ["train.epochs=1", "train.select=findings_f1_micro"]
-    run = repsnet.train("phantom", tmp_path / "dataset", tmp_path / "run", settings, local=True)
+    settings = ["model.writer=composer"]
+    run = repsnet.train(
+        "phantom-series", tmp_path / "dataset", tmp_path / "run", settings, local=True
+    )
     handler.visit(repsnet.load(run.run))
     table = write_series_phantoms(tmp_path / "new", 1, seed=1)
     [row] = csv.DictReader(table.read_text().splitlines())

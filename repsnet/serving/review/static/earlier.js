@@ -46,7 +46,7 @@ async function compare() {
     use(study, { files, report, ...pictures, close: () => shown.abort() });
   } catch (error) {
     if (signal.aborted) return;
-    $("earlier-problem").textContent = error.message;
+    $("earlier-problem").textContent = error.message.replace(/^earlier: the /, "The ");
     $("earlier-working").textContent = "";
   }
 }

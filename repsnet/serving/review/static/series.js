@@ -22,7 +22,7 @@ export class Series {
     this.name = `${this.isClip ? "Clip" : "Series"} ${number + 1}`;
     this.size = `${count(length)} ${this.unit}s`;
     this.last = positions.length - 1;
-    this.stretch = spacing ? spacing[0] / spacing[1] : 1;
+    this.stretch = spacing ? Math.min(Math.max(spacing[0] / spacing[1], 0.1), 10) : 1;
     this.measured = positions.every((it) => it.offset !== null);
   }
 

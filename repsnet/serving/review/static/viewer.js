@@ -117,6 +117,11 @@ function evidenceInView() {
   return `Strongest on ${home.unit} ${(best.index + 1).toLocaleString("en")}${which}.`;
 }
 
+// In one column the viewer stays in sight, so focus must not land beneath it.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.setProperty("--viewer", `${target.offsetHeight}px`);
+}).observe(document.querySelector(".viewer"));
+
 $("overlay").onchange = $("opacity").oninput = () => current.paint();
 $("window").onchange = () => panes.forEach((pane) => pane.paint());
 // From where the reader has put each, since two scans seldom start at the same level.

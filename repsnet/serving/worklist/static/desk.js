@@ -72,7 +72,7 @@ async function open(id) {
   const model = opened.signed ? opened.signed.model : opened.draft?.model;
   describeModel(model === service.model ? service : { model });
   describe(opened, shown.earlier_note);
-  showControls(opened);
+  showControls(opened, shown.earlier_note);
   const heatmaps = service.heatmaps && opened.draft && !opened.signed;
   for (const part of document.querySelectorAll("[data-heatmaps]")) part.hidden = !heatmaps;
   $("desk").hidden = $("desk").inert = false;
@@ -108,11 +108,11 @@ function describe({ entry, signed, draft }, uncompared) {
   $("notes").replaceChildren(...notes.filter(Boolean).map((text) => el("li", {}, text)));
 }
 
-function showControls({ entry, revision, signed, draft }) {
+function showControls({ entry, revision, signed, draft }, uncompared) {
   $("sign").hidden = !revision || Boolean(signed);
   $("export").hidden = $("addendum").hidden = !signed;
   $("download").disabled = false;
-  $("redraft").hidden = $("sign").hidden || Boolean(draft);
+  $("redraft").hidden = $("sign").hidden || Boolean(draft && !draft.warnings.includes(uncompared));
   $("close").hidden = !revision || !(entry.late || !["signed", "dismissed"].includes(entry.state));
   $("close").textContent = signed ? "Needs no addendum" : "Dismiss";
   $("format").querySelector("[value=sr]").disabled = !signed?.tags.StudyInstanceUID;
