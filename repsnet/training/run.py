@@ -60,6 +60,7 @@ CHANGED_SINCE_1 = {
     *("text.clean_reports", "model.vision.layers", "model.writer", "decoding.check"),
     *("model.findings.vocabulary", "model.findings.derive", "model.findings.group"),
     *("decoding.min_tokens", "decoding.finding_threshold"),
+    *("images.pooling", "images.windows", "model.earlier"),
 }
 
 
