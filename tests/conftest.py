@@ -64,7 +64,7 @@ def real_data():
     """The folder of public data sets, which are not ours to ship."""
     folder = os.environ.get("REPSNET_TEST_DATA")
     if not folder or not Path(folder).is_dir():
-        _lacking("set REPSNET_TEST_DATA to a folder with vqa-rad, iu-xray, medpix and dicom")
+        _lacking("set REPSNET_TEST_DATA to a folder with the data sets that docs/install.md lists")
     return Path(folder).resolve()
 
 

@@ -1,4 +1,4 @@
-"""Greedy search, beam search and sampling. A text does not depend on the others in its batch."""
+"""Greedy search, beam search and sampling. Each text's search ignores the others in its batch."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

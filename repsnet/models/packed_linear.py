@@ -82,9 +82,10 @@ def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     packed, zero = torch.ops.onednn.qlinear_prepack(weight, None), torch.zeros(1, dtype=torch.long)
     plain = packed, scales, zero, None, 1.0, 0, torch.float32, "none", (), ""
     kernel, columns = torch.ops.onednn.qlinear_pointwise.default, weight.T
+    direct = torch.cpu.get_capabilities().get("avx512_vnni")  # `_int_mm` is made for these alone
 
     def multiply(levels: Tensor) -> Tensor:
-        if levels.shape[0] == 1:  # the same sums, without the cost of setting up a kernel
+        if direct and levels.shape[0] == 1:  # the same sums, without setting up a kernel
             return torch._int_mm(levels, columns).float().mul_(scales)
         return kernel(levels, 1.0, 0, *plain)  # type: ignore[no-any-return]
 

@@ -31,7 +31,9 @@ _EVERY_DEPLOYMENT: dict[str, Any] = {
 }
 _LIGHT = {"num_cpus": 0.01}  # with none, it could land on a head node, which is not for work
 # Left alone, glibc keeps freed blocks of up to 32 MB for each thread, and decoding leaves many.
-_RETURNS_MEMORY = {"runtime_env": {"env_vars": {"MALLOC_MMAP_THRESHOLD_": str(2**20)}}}
+# It may keep those of one slice: mapping them afresh makes a series three times as slow.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**22), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
+_RETURNS_MEMORY = {"runtime_env": {"env_vars": _MALLOC}}
 _BEYOND_THE_QUEUE = 64  # room in the ingress for probes, and for requests that it will refuse
 
 

@@ -32,6 +32,7 @@ from repsnet.inference.templates import Template, parse_template
 from repsnet.serving import limits
 from repsnet.serving.multipart import MOST_TEXTS, Parts, Upload, parse_multipart
 from repsnet.serving.spool import Spool
+from repsnet.text.decoding import decode
 
 MULTIPART, JSON = "multipart/form-data", "application/json"
 
@@ -212,10 +213,9 @@ def _value(name: str, part: Upload | str) -> object:
         raise RepsNetError(f"{name}: the file has over {limits.MAX_TEMPLATE_BYTES:,} bytes.")
     if name == "template":
         return parse_template(part.read(), PurePath(part.name).stem or "uploaded")
-    try:
-        return part.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise RepsNetError(f"{name}: the file is not UTF-8 text. Save it as that.") from None
+    if not (decoded := decode(part.read())):
+        raise RepsNetError(f"{name}: the file is not text. Save it as UTF-8.")
+    return decoded.text
 
 
 def _explain(form: type[Body], place: tuple[str | int, ...], kind: str, message: str) -> str:

@@ -198,7 +198,7 @@ def test_an_earlier_study_is_read_as_predict_does_and_a_wrong_one_is_refused(
     reply = client.post("/v1/answer", files=sent, data={"earlier_report": OLD_REPORT}).json()
     expected = whole_model.answer(new, earlier=old, earlier_report=OLD_REPORT)
     assert reply["compared"] and reply == expected.model_dump(mode="json")
-    as_file = [*sent, ("earlier_report", ("report.txt", OLD_REPORT.encode("utf-8-sig")))]
+    as_file = [*sent, ("earlier_report", ("report.txt", OLD_REPORT.encode("utf-16")))]
     assert client.post("/v1/answer", files=as_file).json() == reply
     assert client.post("/v1/pictures", files=sent).json()["earlier"]["pictures"]
     blank = [*parts(new), ("earlier", ("", b""))]

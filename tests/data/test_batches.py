@@ -19,7 +19,7 @@ def studies(tmp_path):
 
 def test_dicom_files_are_grouped_by_study_and_other_images_are_not(studies, tmp_path):
     Image.new("L", (4, 4)).save(tmp_path / "photo.png")
-    found = {study.id: len(study.read()) for study in in_folder(str(tmp_path))}
+    found = {study.id: len(study.read().stills) for study in in_folder(str(tmp_path))}
     assert found == {study.uid: len(study.files) for study in studies} | {"photo": 1}
     assert 2 in found.values()
 
@@ -43,4 +43,4 @@ def test_two_patients_under_one_study_uid_are_refused(studies, tmp_path):
 def test_dicom_headers_are_read_from_s3(studies, bucket):
     files.copy(studies[0].files[0], f"{bucket}/scans/a.dcm")
     (study,) = in_folder(f"{bucket}/scans")
-    assert (study.id, study.read()[0].size) == ("a", (32, 32))
+    assert (study.id, study.read().stills[0].image.size) == ("a", (32, 32))

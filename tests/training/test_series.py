@@ -175,7 +175,7 @@ def test_the_cache_keeps_windows_apart_and_a_few_tokens_of_each_slice(volumes, t
     assert len(ImageFeatures(model.vision, settings).missing([study])) == 16
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ray_data_scans_what_two_workers_then_fit_as_one_does(marked, on_two_workers, tmp_path):
     shared = settings_for("debug", marked, f"train.feature_cache={tmp_path}")
     cache_features(shared, fewest=1)

@@ -1,9 +1,7 @@
 """The text encoder: a BERT-family model for questions, answers and context."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
 from typing import Any, Self
 
 import torch
@@ -19,7 +17,6 @@ from repsnet.settings.schema import EncoderConfig
 
 _CACHE_BYTES = 256 * 2**20
 _CHUNK = 16
-_SHORT = 4  # a product of fewer rows takes another path through MKL
 _FULL_ATTENTION = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta")  # with no windows
 
 
@@ -80,29 +77,14 @@ class TextEncoder(nn.Module):
                     self._cache[text, max_tokens] = tokens.clone()
         return [row for text in texts if (row := encoded[text]) is not None]
 
-    def _chunks(self, ids: dict[str, Tensor]) -> Iterator[list[str]]:
-        """Group texts into batches, unpadded where their features are cached.
+    def _chunks(self, ids: dict[str, Tensor]) -> list[list[str]]:
+        """Texts of like length; or one at a time where a CPU's features are cached.
 
-        Padding changes the last bits, and a resumed run must cache the very same features.
+        A batch changes the last bits, and a resumed run must cache the very same features.
         """
-        exact = self.frozen and next(self.parameters()).is_cpu
+        size = 1 if self.frozen and next(self.parameters()).is_cpu else _CHUNK
         by_length = sorted(ids, key=lambda text: len(ids[text]))
-        for length, group in groupby(by_length, lambda text: len(ids[text]) if exact else 0):
-            texts, size = list(group), _CHUNK
-            if exact and len(texts) > 1 and (length < _SHORT or not self._is_batch_invariant):
-                size = 1
-            yield from (texts[start : start + size] for start in range(0, len(texts), size))
-
-    @cached_property
-    def _is_batch_invariant(self) -> bool:
-        """Whether this processor's matrix products give a row the same bits in a batch as alone."""
-        if torch.get_num_threads() > 1:  # how threads divide a product depends on its every size
-            return False
-        texts = self._embed([torch.arange(length) for length in (_SHORT, 13)])
-        return all(
-            torch.equal(self._encode([words])[0], self._encode([words] * count)[-1])
-            for words, count in zip(texts, (_CHUNK, 3), strict=True)
-        )
+        return [by_length[start : start + size] for start in range(0, len(ids), size)]
 
     def _embed(self, ids: list[Tensor]) -> list[Tensor]:
         """Embed all texts in one lookup, since each lookup's gradient is as large as the table."""

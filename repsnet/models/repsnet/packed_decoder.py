@@ -128,8 +128,9 @@ class _Gpt2(nn.Module):
             projected = block.attention_in(block.attention_norm(hidden))
             queries, stored = projected.tensor_split((width,), dim=1)
             queries = queries.view(texts, length, self._heads, -1).transpose(1, 2)
+            keys, values = cached.write(stored)
             attended = scaled_dot_product_attention(
-                queries, *cached.write(stored), attention_mask, scale=block.scale
+                queries, keys, values, attention_mask, scale=block.scale
             )
             hidden += block.attention_out(attended.transpose(1, 2).reshape(-1, width))
             hidden += block.mlp_out(block.activation(block.mlp_in(block.mlp_norm(hidden))))
@@ -142,7 +143,7 @@ def _pack(layer: nn.Module) -> Layer:
 
 
 def _gelu(rows: Tensor) -> Tensor:
-    """GELU's tanh form by way of the sigmoid, whose kernel is five times as fast."""
+    """GELU's tanh form by way of the sigmoid, whose kernel is over twice as fast."""
     return torch.addcmul(_GELU, rows, rows, value=_GELU_CUBIC).mul_(rows).sigmoid_().mul_(rows)
 
 

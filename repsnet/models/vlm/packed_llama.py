@@ -66,7 +66,7 @@ class _Block:
 
     def _paired(self, weight: Tensor) -> Tensor:
         """RoPE turns a head's channel n with n + width / 2. Side by side, they are one complex."""
-        return weight.unflatten(0, (-1, 2, self._width // 2)).transpose(1, 2).flatten(0, 2)
+        return weight.view(-1, 2, self._width // 2, weight.shape[1]).transpose(1, 2).flatten(0, 2)
 
     def __call__(self, hidden: Tensor, turns: Tensor, mask: Tensor, cache: Cache) -> Tensor:
         trees, nodes, _ = hidden.shape

@@ -69,7 +69,7 @@ class Department:
     def post_file(self, file, pictures=0):
         study = self._machine.post("v1/studies", files={"image": file}).json()["id"]
         deadline = time.monotonic() + 120
-        while not (images := self.store.images(study)).digest or images.pictures < pictures:
+        while not (images := self.store.images(study).images).digest or images.pictures < pictures:
             assert time.monotonic() < deadline
             time.sleep(0.02)
         return study
@@ -332,8 +332,9 @@ def test_a_listed_volume_scrolls_beside_its_earlier_one_which_the_next_study_lac
     new_department, page, scan
 ):
     department = new_department()
-    department.post_file(scan(20, StudyInstanceUID="1.2.2", StudyDate="20230502")["buffer"])
-    study = department.post_file(scan(70)["buffer"])
+    before = {"StudyInstanceUID": "1.2.2", "StudyDate": "20230502"}
+    department.post_file(scan(20, Modality="CR", **before)["buffer"])  # which the model drafts
+    study = department.post_file(scan(70, Modality="CR")["buffer"])
     department.post(9)
     page.goto(f"{department.url}review?study={study}")
     expect(page.locator("#earlier-label")).to_contain_text("Earlier study 2023-05-02")
