@@ -1,7 +1,8 @@
 """Whose a study is and when it was made, as its DICOM headers say."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, time
 
 from repsnet.errors import RepsNetError
 
@@ -15,7 +16,17 @@ class Identity:
     patient: tuple[str, ...] = field(default=("",) * len(PATIENT_TAGS), repr=False)  # those tags
     study: str = field(default="", repr=False)  # its UID
     time: datetime | None = None  # the scanner's local time
-    has_clock: bool = False  # if not, `time` is only the day
+
+
+def has_clock(moment: datetime) -> bool:
+    """Midnight stands for a day whose time is unknown, as it does for many anonymisers."""
+    return moment.time() != time()
+
+
+def first_time(times: Iterable[datetime | None]) -> datetime | None:
+    """A study's time from its files' times, of which a later capture's may be days off."""
+    known = filter(None, times)
+    return min(known, key=lambda it: (it.date(), not has_clock(it), it), default=None)
 
 
 def check_earlier(study: Identity, earlier: Identity, name: str = "earlier") -> None:
@@ -33,7 +44,7 @@ def check_earlier(study: Identity, earlier: Identity, name: str = "earlier") -> 
         )
     if not (study.time and earlier.time):
         return
-    exact = study.has_clock and earlier.has_clock
+    exact = has_clock(study.time) and has_clock(earlier.time)
     if earlier.time > study.time if exact else earlier.time.date() > study.time.date():
         raise RepsNetError(
             f"{name}: the earlier study was made after the study (see their StudyDate and "

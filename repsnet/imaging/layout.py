@@ -59,7 +59,7 @@ def arrange(files: Sequence[ImageFile], most: int = MOST_IMAGES) -> Layout:
         if file.axis:
             series.append(SeriesLayout(file.axis, refs, file.positions, file.length))
         elif file.header and file.locations and not (file.header.is_projection and not refs[1:]):
-            located[file.header.series, file.width, file.height] += refs
+            located[file.header.series_key, file.width, file.height] += refs
     for refs in located.values():
         series += _stacks(files, refs)
     taken = {ref for one in series for ref in one.frames}
@@ -86,14 +86,14 @@ def left_out_warnings(causes: Counter[str]) -> list[str]:
 
 
 def _without_pages_and_copies(files: Sequence[ImageFile]) -> tuple[list[int], Counter[str]]:
-    kept, seen, left_out = [], set(), Counter[str]()
+    kept, seen, left_out = [], set[Hashable](), Counter[str]()
     for at, file in enumerate(files):
-        # Some anonymisers give every file one UID, so that alone does not make a copy.
-        header = file.header if file.locations else None
-        key = header and header.uid and (header.uid, header.series, header.numbers, *file.locations)
+        header = file.header
+        is_slice = header and header.uid and file.locations and not header.is_projection
+        key = (header.copy_key, *file.locations) if header and is_slice else None
         if file.page:
             left_out[f"{file.page} is not an image of the patient"] += 1
-        elif key and key in seen and not (header and header.is_projection):
+        elif key and key in seen:
             left_out["a second copy of a slice"] += 1
         else:
             kept.append(at)
@@ -167,7 +167,7 @@ def _piled(
     for ref in stills:
         file = files[ref.file]
         folder = ref.file if file.frames > 1 else file.name.rpartition("/")[0]
-        groups[(file.header.series,) if file.header else folder].append(ref)
+        groups[file.header.series_key if file.header else folder].append(ref)
     piles = [group for group in groups.values() if len(group) >= _FEWEST_SLICES]
     taken = {ref for pile in piles for ref in pile}
     stills = [ref for ref in stills if ref not in taken]

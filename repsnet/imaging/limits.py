@@ -95,7 +95,10 @@ def too_large(name: str) -> RepsNetError:
 
 
 def too_many_files(name: str) -> RepsNetError:
-    return RepsNetError(f"{name}: there are over {MAX_FILES:,} files. Give those of one study.")
+    return RepsNetError(
+        f"{name}: there are over {MAX_FILES:,} files. Give those of one study. To ingest many, "
+        "give their folder, unzipped."
+    )
 
 
 def empty(name: str) -> RepsNetError:

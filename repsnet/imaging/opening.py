@@ -12,7 +12,7 @@ from PIL import Image
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
 from repsnet.imaging.formats import START_BYTES, NoImageError, kind_of
-from repsnet.imaging.identity import PATIENT_TAGS, Identity
+from repsnet.imaging.identity import PATIENT_TAGS, Identity, first_time
 from repsnet.imaging.image_file import ImageFile, ZipError, file_frames, inspect_file
 from repsnet.imaging.layout import FrameRef, arrange, left_out_warnings
 from repsnet.imaging.raster import displayable
@@ -123,13 +123,9 @@ def identity_of(headers: Sequence["Instance"]) -> Identity:
 
     check_one_study(headers)
     tags = {keyword: value for header in headers for keyword, value in header.identity.items()}
-    first = min(
-        ((header.time, header.has_clock) for header in headers if header.time),
-        key=lambda dated: (dated[0].date(), not dated[1], dated[0]),
-        default=(None, False),
-    )
+    time = first_time(header.time for header in headers)
     patient = tuple(tags.get(keyword, "") for keyword in PATIENT_TAGS)
-    return Identity(patient, tags.get("StudyInstanceUID", ""), *first)
+    return Identity(patient, tags.get("StudyInstanceUID", ""), time)
 
 
 class _Stills(Sequence[Frame]):

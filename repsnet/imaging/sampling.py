@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 def uniform_sample(items: Sequence[_T], limit: int) -> list[_T]:
-    """The middle item of each of `most` equal stretches, in order; all, if there are no more."""
+    """The middle item of each of `limit` equal stretches, in order; all, if there are no more."""
     if len(items) <= limit:
         return list(items)
     return [items[(2 * i + 1) * len(items) // (2 * limit)] for i in range(limit)]

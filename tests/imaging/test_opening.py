@@ -203,18 +203,22 @@ def identity(dicom):
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
 @pytest.mark.parametrize(
-    ("tags", "time", "has_clock"),
+    ("tags", "time"),
     [
-        ({"StudyDate": "20240229", "StudyTime": "081530.25"}, "2024-02-29T08:15:30", True),
-        ({"StudyDate": "2024.02.29", "StudyTime": "08:15"}, "2024-02-29T08:15", True),
-        ({"StudyDate": "20240229", "StudyTime": "99"}, "2024-02-29", False),
-        ({"StudyDate": "00000000", "ContentDate": "20240301"}, "2024-03-01", False),
-        ({"StudyTime": "0815"}, None, False),
+        ({"StudyDate": "20240229", "StudyTime": "081530.25"}, "2024-02-29T08:15:30"),
+        ({"StudyDate": "2024.02.29", "StudyTime": "08:15"}, "2024-02-29T08:15"),
+        ({"StudyDate": "20240229", "StudyTime": "99"}, "2024-02-29"),
+        ({"StudyDate": "00000000", "ContentDate": "20240301"}, "2024-03-01"),
+        ({"StudyTime": "0815"}, None),
     ],
 )
-def test_a_studys_time_is_read_as_scanners_write_it(identity, tags, time, has_clock):
-    found = identity(**tags)
-    assert (found.time, found.has_clock) == (time and datetime.fromisoformat(time), has_clock)
+def test_a_studys_time_is_read_as_scanners_write_it(identity, tags, time):
+    assert identity(**tags).time == (time and datetime.fromisoformat(time))
+
+
+def test_midnight_is_an_unknown_time_so_that_days_other_study_may_be_earlier(identity):
+    today, morning = (identity(StudyDate="20240301", StudyTime=at) for at in ("000000", "0900"))
+    assert check_earlier(today, morning) is None
 
 
 @pytest.mark.parametrize(

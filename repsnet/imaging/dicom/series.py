@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +16,7 @@ from repsnet.errors import RepsNetError
 from repsnet.imaging.dicom.measures import MEASURE_TAGS, is_hounsfield, is_localiser, pixel_spacing
 from repsnet.imaging.dicom.pages import PAGE_TAGS, may_be_text, page_kind
 from repsnet.imaging.dicom.parsing import items, number, numbers, parse, text, translate_errors
-from repsnet.imaging.identity import PATIENT_TAGS as PATIENT_TAGS
+from repsnet.imaging.identity import PATIENT_TAGS
 from repsnet.imaging.sampling import spread
 from repsnet.imaging.suppress_logs import suppress_logs
 
@@ -24,6 +24,7 @@ _EVENTS = ("Study", "Series", "Acquisition", "Content")  # whose date and time a
 _TAGS = (
     *(f"{event}{part}" for event in _EVENTS for part in ("Date", "Time")),
     *("SamplesPerPixel", "BitsAllocated", *MEASURE_TAGS),
+    *("BodyPartExamined", "Laterality", "ImageLaterality"),
     *("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "AccessionNumber", "PatientID"),
     *("Modality", "ViewPosition", "ViewCodeSequence", "SeriesNumber", "InstanceNumber"),
     *("ImagePositionPatient", "ImageOrientationPatient", *PATIENT_TAGS, *PAGE_TAGS),
@@ -62,13 +63,24 @@ class Instance:
     page: str | None  # what it is, if no image of the patient
     may_be_text: bool  # only its pixels can say whether it is a page
     time: datetime | None = None  # of the study
-    has_clock: bool = False  # if not, `time` is only the day
+    body_part: str | None = None
+    side: str | None = None  # "L" or "R"
     shape: tuple[int, int, int] = (1, 0, 0)  # frames, rows and columns, as its tags claim
     plain_bytes: int = 0  # of one frame, uncompressed
     syntax: str = ""
     is_projection: bool = False  # a film or a localiser, which is no slice whatever its position
     hounsfield: bool = False
     spacing: tuple[float, float] | None = None
+
+    @property
+    def series_key(self) -> tuple[str, int]:
+        """Where an anonymiser has blanked the UIDs, numbers still tell series apart."""
+        return self.series, 0 if self.series else self.numbers[0]
+
+    @property
+    def copy_key(self) -> Hashable:
+        """The same for two copies of a file. Some anonymisers give every file one UID."""
+        return self.study, self.series, self.uid, self.numbers, self.position
 
 
 def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = ()) -> Instance:
@@ -83,7 +95,7 @@ def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = 
             max(int(number(dataset, tag, 1)), 1)
             for tag in ("NumberOfFrames", "Rows", "Columns", "SamplesPerPixel", "BitsAllocated")
         )
-        time, has_clock = _time(dataset)
+        side = (text(dataset, "ImageLaterality") or text(dataset, "Laterality")).upper()
         return Instance(
             file,
             uid=text(dataset, "SOPInstanceUID"),
@@ -103,8 +115,9 @@ def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = 
             },
             page=page,
             may_be_text=not page and may_be_text(dataset),
-            time=time,
-            has_clock=has_clock,
+            time=_time(dataset),
+            body_part=sys.intern(text(dataset, "BodyPartExamined").upper()) or None,
+            side=side if side in ("L", "R") else None,
             shape=(frames, rows, columns),
             plain_bytes=rows * columns * samples * bits // 8,
             syntax=sys.intern(str(dataset.file_meta.TransferSyntaxUID)),
@@ -114,20 +127,19 @@ def read_instance(stream: BinaryIO, file: str, name: str, tags: Sequence[str] = 
         )
 
 
-def _time(dataset: Dataset) -> tuple[datetime | None, bool]:
+def _time(dataset: Dataset) -> datetime | None:
     """The first date that is valid, with its time of day if that is too."""
     for event in _EVENTS:
         day = re.sub(r"\D", "", text(dataset, f"{event}Date"))
         clock = text(dataset, f"{event}Time").replace(":", "").partition(".")[0]
-        for has_clock in (True, False) if clock else (False,):
+        for written in (clock, ""):
             with suppress(ValueError):
-                written = f"{day}T{clock.ljust(6, '0') if has_clock else '000000'}"
-                return datetime.fromisoformat(written), has_clock
-    return None, False
+                return datetime.fromisoformat(f"{day}T{written:0<6}")
+    return None
 
 
 def choose(instances: Iterable[Instance], limit: int) -> list[Instance]:
-    """Up to `most` files: frontal views first, then series by series, each sampled uniformly."""
+    """Up to `limit` files: frontal views first, then series by series, each sampled uniformly."""
     by_series: dict[str, list[Instance]] = defaultdict(list)
     for instance in sorted(instances, key=lambda it: (it.numbers, it.series, it.uid, it.file)):
         by_series[instance.series].append(instance)

@@ -77,6 +77,11 @@ def test_series_and_planes_are_kept_apart_and_localisers_stay_stills(slice_at):
     assert [shades(frames(it)) for it in study.series] == [[10, 11, 12], [20, 21, 22], [30, 31, 32]]
 
 
+def test_series_without_uids_are_told_apart_by_their_numbers(slice_at):
+    files = [slice_at(n, [0, 0, n], SeriesNumber=1 + n % 2) for n in range(7)]
+    assert [shades(frames(it)) for it in study_of(files).series] == [[0, 2, 4, 6], [1, 3, 5]]
+
+
 def test_films_stay_stills_even_with_positions(slice_at):
     views = enumerate(["LL", "PA", "RL"])
     study = study_of([slice_at(n, [0, 0, n], Modality="DX", ViewPosition=it) for n, it in views])
