@@ -1,5 +1,6 @@
 """The studies of a batch prediction: a folder's, or those in a PACS that have no report yet."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from repsnet.imaging.dicom.parsing import NoImageError
 from repsnet.imaging.dicom.series import Instance, check_one_study
 from repsnet.imaging.dicom.study import header_of
 from repsnet.imaging.opening import open_study
+from repsnet.imaging.sources import Source
 from repsnet.imaging.study import StudyImages
 from repsnet.pacs import Pacs, PacsError, PacsInstance
 from repsnet.progress import Progress
@@ -23,6 +25,7 @@ from repsnet.storage import files
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _RASTERS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 _NO_SCAN = "DICOM, but no scan"
+_KEPT_BYTES = 2**28  # of a PACS's study; its other files are fetched again for their pixels
 
 Opened = StudyImages | str  # or why there are none
 
@@ -111,12 +114,23 @@ def _unreported(url: str, study: str) -> Opened:
     def fetch(instance: PacsInstance) -> bytes:
         return patiently(pacs, partial(pacs.retrieve, instance))
 
+    kept: dict[str, bytes] = {}
+    room = _KEPT_BYTES
+
+    def opened(instance: PacsInstance) -> io.BytesIO:
+        nonlocal room
+        if (data := kept.get(instance.uid)) is None:
+            data = fetch(instance)
+            if room > 0:
+                kept[instance.uid], room = data, room - len(data)
+        return io.BytesIO(data)
+
     try:
         instances = patiently(pacs, partial(pacs.instances, study))
         reports = (read_sr(fetch(it)) for it in instances if it.is_report)
         if any(report and report.is_final for report in reports):
             return "it has a verified report"
-        images = [(fetch(it), "a file of it") for it in instances if it.is_image]
+        images = [Source("a file of it", partial(opened, it)) for it in instances if it.is_image]
         return open_study(images) if images else "it has no image"
     except PacsError:
         raise

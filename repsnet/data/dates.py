@@ -1,7 +1,7 @@
 """Dates and times of day, as tables and DICOM write them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Literal
@@ -75,18 +75,30 @@ def read_time(cell: str, column: str, order: DateOrder | None) -> datetime:
     return day
 
 
-def joined(day: str, clock: str = "") -> str:
-    """One cell of a column of dates and one of times. The second may hold both, or the first."""
-    if is_date(clock) or not day:
-        return clock
+def joined(cells: Sequence[tuple[str, str]]) -> list[str]:
+    """A column of dates and one of times, as one. Either may hold both."""
+    clocks = [clock for _, clock in cells]
+    # A time of day that a program has parsed gets a dummy date, which is the same in every row.
+    days = {(*(_parts(one) | {"clock": ""}).values(),) for one in clocks if "clock" in _parts(one)}
+    has_days = len(days) > 1 or not any(day for day, _ in cells)
+    # A spreadsheet drops the zeros of DICOM's 001500, which must not then pass for 15:00.
+    has_seconds = any(re.fullmatch(r"\d{5,6}|\d{3,6}\.\d+", clock) for clock in clocks)
+    return [_joined(day, clock, has_days, has_seconds) for day, clock in cells]
+
+
+def _joined(day: str, clock: str, has_days: bool, has_seconds: bool) -> str:
+    if is_date(clock) and not _TIME.fullmatch(clock):  # 10.30.15 is a time here
+        if has_days:
+            return clock
+        clock = _parts(clock).get("clock", "")
+    elif has_seconds and re.fullmatch(r"\d{1,6}(\.\d+)?", clock):
+        clock = clock.partition(".")[0].zfill(6)
     if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", day):  # a spreadsheet's days, from 1954 to 2091
         seconds = round(float(day.replace(",", ".")) * 86_400)
-        day = str(_SPREADSHEET_EPOCH + timedelta(seconds=seconds)).removesuffix(" 00:00:00")
-    # DICOM's 093000 or 001500.25, whose leading zeros a spreadsheet has dropped.
-    if re.fullmatch(r"\d{5}|\d{3,5}\.\d+", clock):
-        clock = clock.partition(".")[0].zfill(6)
+        day = str(_SPREADSHEET_EPOCH + timedelta(seconds=seconds))
+    day = re.sub(r"[T ]0?0:00(:00(\.0+)?)?$", "", day)
     both = f"{day} {clock}"
-    return both if "clock" not in _parts(day) and is_date(both) else day
+    return both if is_date(day) and "clock" not in _parts(day) and is_date(both) else day
 
 
 def is_date(cell: str) -> bool:

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
 
 from repsnet.data.patients import patient_key
-from repsnet.data.schema import FINDINGS_QUESTION, Case, EarlierStudy, Split
+from repsnet.data.schema import FINDINGS_QUESTION, Case, EarlierStudy, Split, Study
 from repsnet.data.sharing import pictures_of
+from repsnet.imaging.identity import has_clock
 
 _DAY = timedelta(days=1)
 
@@ -28,17 +29,28 @@ def linked(cases: Sequence[Case]) -> list[Case]:
 
 def _links(history: Sequence[Case]) -> Iterator[tuple[str, EarlierStudy]]:
     history = sorted(history, key=lambda case: (_end(case), case.study.id))
-    kinds = [
-        {code for image in case.study.key_images for code in image.modalities} for case in history
-    ]
+    kinds = [_kind(case.study) for case in history]
     for case, own in zip(history, kinds, strict=True):
         for number in reversed(range(bisect_right(history, _start(case), key=_end))):
-            before, theirs = history[number], kinds[number]
-            is_comparable = not (own and theirs) or not own.isdisjoint(theirs)
-            if is_comparable and not _is_repeat(before, case):
+            before = history[number]
+            if all(map(_agree, own, kinds[number])) and not _is_repeat(before, case):
                 study = replace(before.study, earlier=None)
                 yield case.study.id, EarlierStudy(study, _report(before))
                 break
+
+
+def _kind(study: Study) -> tuple[set[str], ...]:
+    """Its modalities, body parts and sides, as far as they are known."""
+    images = study.key_images
+    return (
+        {code for image in images for code in image.modalities},
+        {image.body_part for image in images if image.body_part},
+        {image.side for image in images if image.side},
+    )
+
+
+def _agree(one: set[str], other: set[str]) -> bool:
+    return not (one and other) or not one.isdisjoint(other)
 
 
 def _start(case: Case) -> datetime:
@@ -47,18 +59,15 @@ def _start(case: Case) -> datetime:
 
 
 def _end(case: Case) -> datetime:
-    """When it is certainly past. Midnight stands for a day whose time is unknown."""
+    """When it is certainly past."""
     start = _start(case)
-    return start + (_DAY if start.time() == time() else timedelta(seconds=1))
+    return start + (timedelta(seconds=1) if has_clock(start) else _DAY)
 
 
 def _is_repeat(before: Case, case: Case) -> bool:
     """Whether they are one examination under two ids, whose report a model must not be given."""
-    if (
-        _start(case) - _start(before) < _DAY
-        and _report(before)
-        and _report(before) == _report(case)
-    ):
+    report = _report(before)
+    if report and report == _report(case) and _start(case) - _start(before) < _DAY:
         return True
     return pictures_of([case.study]) <= pictures_of([before.study])
 

@@ -59,6 +59,13 @@ class DatasetBuilder:
         is_named = row.answers and not row.named_by_files
         return bool(is_named) and self._has_text(row.study_id or "", row.patient_id, row.answers)
 
+    def has_study_of(self, row: SourceRow, options: IngestOptions) -> bool:
+        """Whether the row's id names a study of the dataset, and not another source's namesake."""
+        name = row.study_id or ""
+        is_named = options.append and not row.named_by_files
+        answers = () if is_named else row.answers
+        return bool(is_named or answers) and self._has_text(name, row.patient_id, answers)
+
     def join(
         self, decoded: Sequence[DecodedRow], options: IngestOptions, log: IngestLog
     ) -> list[DecodedRow]:

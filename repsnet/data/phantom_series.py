@@ -8,7 +8,7 @@ import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -222,7 +222,7 @@ def write_volume(folder: Path, slices: Iterable[Array]) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     dataset = Dataset()
-    tags: dict[str, Any] = {
+    tags = {
         "SOPClassUID": uid.CTImageStorage,
         "StudyInstanceUID": named("study"),
         "SeriesInstanceUID": named("series"),
@@ -235,7 +235,8 @@ def write_volume(folder: Path, slices: Iterable[Array]) -> None:
         "WindowCenter": -600,
         "WindowWidth": 1500,
     }
-    dataset.update(tags)
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
     for at, values in enumerate(slices):
         dataset.SOPInstanceUID, dataset.InstanceNumber = named(str(at)), at + 1
         dataset.ImagePositionPatient = [-180, -180, 2.5 * at]

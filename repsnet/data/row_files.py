@@ -4,14 +4,17 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from repsnet.data.image_ingestor import DecodedFile, ImageIngestor
+from repsnet.data.patients import patient_key, same_patient
 from repsnet.data.rows import BadRowError, IngestLog, SourceImage, SourceRow, counted
 from repsnet.data.schema import Study, StudyImage, StudySeries
-from repsnet.data.studies import note_sampling
+from repsnet.data.studies import OTHER_PATIENT, note_sampling
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.imaging.formats import START_BYTES, kind_of
+from repsnet.imaging.identity import PATIENT_TAGS, first_time
 from repsnet.imaging.layout import FrameRef, Layout, arrange
 from repsnet.imaging.limits import MOST_IMAGES
 from repsnet.imaging.sources import Source, image_files, in_folder, in_zip, source_of
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from repsnet.imaging.dicom.series import Instance
 
 _Files = tuple[SourceImage, ...]
+_Person = tuple[str, str]
+
+_MEMBER = "\0"  # in a key, between a folder or a zip and the number of one of its files
 
 
 class RowFiles:
@@ -35,6 +41,10 @@ class RowFiles:
         self._named: dict[str, dict[str | bytes, tuple[SourceImage, str]]] = defaultdict(dict)
         self._singly: dict[str | bytes, str] = {}  # a file that a cell names, and for which study
         self._whole: dict[str, Study] = {}
+        self._patients: dict[str, str] = {}  # by study, as its rows name them
+        # By a row's patient id and its files': the first value of each of the other patient tags.
+        self._people: dict[_Person, dict[str, str]] = defaultdict(dict)
+        self._namesakes: set[_Person] = set()  # those whose files differ in one
 
     def requested(self, row: SourceRow, ingestor: ImageIngestor) -> SourceRow:
         """The row with stand-ins for the files that are to be decoded."""
@@ -57,14 +67,24 @@ class RowFiles:
                 headers.append(ingestor.frames(file).file.header)
             except BadRowError as error:
                 faults.append(error)
-        inside = (self._singly.get(file.member.name) for file in row.images if file.member)
-        if len(set(inside) - {None, row.study_id}) > 1:  # as when a file's name is left blank
+        if self._holds_others(row):  # as when the end of its path is left blank
             return [BadRowError("its folder holds the images of several other studies")]
+        # Found now, since a study's series is made of the files of all its sound rows.
+        if not same_patient(self._patients.get(row.study_id or ""), row.patient_id):
+            faults.append(BadRowError(OTHER_PATIENT))
         # A folder may have a thousand files that are wrong in one way.
-        return faults[:MOST_IMAGES] + self._patient_faults(row, [*filter(None, headers)])
+        faults = faults[:MOST_IMAGES] + self._patient_faults(row, [*filter(None, headers)])
+        return faults or _study_faults(row.images, headers)
 
     def add(self, row: SourceRow, ingestor: ImageIngestor) -> bool:
         """Count a sound row's files to its study. False if they are all pages."""
+        if row.study_id and row.patient_id:
+            self._patients[row.study_id] = row.patient_id
+        for person, header in _people(row, ingestor):
+            for tag in header.identity.keys() & PATIENT_TAGS[1:]:
+                value = header.identity[tag]
+                if self._people[person].setdefault(tag, value) != value:
+                    self._namesakes.add(person)
         for file in row.images:
             if page := ingestor.frames(file).page:
                 key = file.content
@@ -87,7 +107,11 @@ class RowFiles:
         whole = self._whole[row.study_id]
         if whole.series or row.images == tuple(file for file, _ in named.values()):
             return whole
-        return self._arranged(row.images, ingestor)
+        return replace(self._arranged(row.images, ingestor), time=whole.time)
+
+    def has_namesake(self, row: SourceRow, ingestor: ImageIngestor) -> bool:
+        """Whether its patient's id is also another person's, as between two hospitals."""
+        return any(person in self._namesakes for person, _ in _people(row, ingestor))
 
     def adds_slices(self, row: SourceRow, shown: Study) -> bool:
         named = self._named[row.study_id] if row.study_id and shown.series else {}
@@ -100,9 +124,24 @@ class RowFiles:
             (header.patient for header in headers if header and header.patient), default=None
         )
 
-    def note_pages(self) -> None:
+    def note(self) -> None:
+        if self._namesakes:
+            self._log.note(
+                f"No earlier studies for {counted(len(self._namesakes), 'patient id')} whose DICOM "
+                "files differ in the name, the date of birth or the issuer."
+            )
         for kind, files in self._pages.items():
             self._log.note(f"{counted(len(files), 'file')} passed over: {kind}.")
+
+    def _holds_others(self, row: SourceRow) -> bool:
+        """Whether files or folders inside its own are named for two other studies."""
+        paths = {file.member.name for file in row.images if file.member}
+        own = {str(file.content).partition(_MEMBER)[0] for file in row.images if file.member}
+        studies = set[str | None]()
+        while paths := paths - own - {""}:
+            studies.update(map(self._singly.get, paths))
+            paths = {path.rpartition("/")[0] for path in paths}
+        return len(studies - {None, row.study_id}) > 1
 
     def _unpacked(self, image: SourceImage) -> Iterator[SourceImage]:
         content = image.content
@@ -130,7 +169,9 @@ class RowFiles:
                 f"{uri}/{number}" for number in range(others)
             )
         return [
-            SourceImage(image.name + one.name.removeprefix(uri), f"{uri}\0{number}", member=one)
+            SourceImage(
+                image.name + one.name.removeprefix(uri), f"{uri}{_MEMBER}{number}", member=one
+            )
             for number, one in enumerate(sources)
         ]
 
@@ -164,11 +205,38 @@ class RowFiles:
         return []
 
 
+def _people(row: SourceRow, ingestor: ImageIngestor) -> Iterator[tuple[_Person, "Instance"]]:
+    for file in row.images:
+        if header := ingestor.frames(file).file.header:
+            yield (patient_key(row.patient_id or ""), patient_key(header.patient)), header
+
+
+def _study_faults(files: _Files, headers: Sequence["Instance | None"]) -> list[BadRowError]:
+    """A patient's whole folder is no study. One order may have several, as in a DICOM export."""
+    orders: dict[str, dict[str, str]] = defaultdict(dict)  # by folder or zip, and then by UID
+    for file, header in zip(files, headers, strict=True):
+        if file.member and header and header.study:
+            orders[str(file.content).partition(_MEMBER)[0]][header.study] = header.accession
+    if any(len({order or uid for uid, order in one.items()}) > 1 for one in orders.values()):
+        return [BadRowError("its folder or zip holds several DICOM studies; name that of one")]
+    return []
+
+
+def _time(decoded: Sequence[DecodedFile]) -> datetime | None:
+    """That of the last DICOM study among the files, since a row may name the earlier one's too."""
+    times: dict[str, list[datetime | None]] = defaultdict(list)
+    for header in filter(None, (one.file.header for one in decoded)):
+        times[header.study].append(header.time)
+    return max(filter(None, map(first_time, times.values())), default=None)
+
+
 def _study(layout: Layout, images: _Files, decoded: Sequence[DecodedFile]) -> Study:
     def image(ref: FrameRef) -> StudyImage:
         frame, named = decoded[ref.file].frames[ref.frame], images[ref.file]
-        header = decoded[ref.file].file.header if named.member else None
-        view = named.view or (header.view if header else None)
+        view = named.view
+        if header := decoded[ref.file].file.header:
+            frame = replace(frame, body_part=header.body_part, side=header.side)
+            view = view or (header.view if named.member else None)
         return replace(frame, view=view, modalities=frame.modalities or named.modalities)
 
     stills = tuple(map(image, layout.stills))
@@ -180,12 +248,11 @@ def _study(layout: Layout, images: _Files, decoded: Sequence[DecodedFile]) -> St
         hashlib.sha256("".join(it.picture for it in one.slices).encode()).hexdigest()
         for one in series
     ]
-    times = (one.file.header.time for one in decoded if one.file.header)
     return Study(
         "+".join(digest[:16] for digest in digests),
         stills,
         series=series,
-        time=max(filter(None, times), default=None),  # a row may name the earlier study's too
+        time=_time(decoded),
         even=tuple(layout.even) if series else None,
     )
 

@@ -25,8 +25,9 @@ class SourceImage:
 
 
 class TimeCell(NamedTuple):
-    column: str
-    text: str
+    column: str  # for messages
+    day: str
+    clock: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,7 @@ class SourceRow:
     named_by_files: bool = False  # then another source may mean another study by the same id
     patient_tag: str | None = None  # as its files' PatientID would be used; never stored
     time: TimeCell | None = None
+    is_amended: bool = False  # its report has an addendum
 
 
 class BadRowError(Exception):

@@ -27,6 +27,8 @@ class StudyImage:
     shown: str | None = None  # then, the hash of its picture alone
     original: str | None = None  # the picture that stands for all its resized or re-saved copies
     blank: bool = False  # one shade throughout
+    body_part: str | None = None  # as its DICOM file names it
+    side: str | None = None  # "L" or "R"
 
     @property
     def picture(self) -> str:

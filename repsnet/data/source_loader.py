@@ -19,12 +19,12 @@ from repsnet.data.readers.layouts import LAYOUTS
 from repsnet.data.readers.source import IMAGE_NOT_FOUND, Source
 from repsnet.data.readers.table import read_tables
 from repsnet.data.row_files import RowFiles
-from repsnet.data.rows import BadRowError, IngestLog, SourceRow, counted
+from repsnet.data.rows import AMENDED, BadRowError, IngestLog, SourceRow, counted
 from repsnet.data.schema import Split, Study
 from repsnet.data.sharing import compared_images, with_originals
 from repsnet.data.splits import assign_splits, keep_apart
 from repsnet.data.studies import DecodedRow, gather, without_placeholders
-from repsnet.data.study_times import StudyTimes, shift_times
+from repsnet.data.study_times import StudyTimes, note_shared_patients, shift_times
 from repsnet.data.summary import DatasetOrigin
 from repsnet.errors import RepsNetError, StorageUnavailableError
 from repsnet.progress import Update, show
@@ -139,6 +139,8 @@ class SourceLoader:
             patients.name(decoded, earlier, log)
         is_keyed = log.id_key or patients.key
         shift_times(decoded, earlier, partial(IdHasher, options) if is_keyed else None, log)
+        if not options.append:
+            note_shared_patients(decoded, earlier, log)
         if earlier:
             decoded = builder.join(decoded, options, log)
         decoded = keep_apart(
@@ -184,14 +186,25 @@ class SourceLoader:
     def _take(
         self, rows: Iterable[SourceRow], ingestor: ImageIngestor, builder: DatasetBuilder
     ) -> None:
+        amended = set[str | None]()
         for number, row in enumerate(rows, start=1):
             if number % _PROGRESS_ROWS == 0:
                 show(Update(f"ingesting: {number:,} rows read", passing=True))
+            if row.is_amended:
+                amended.add(row.study_id)
+                is_known = builder.has_study_of(row, self._options)
+                self.log.leave_out_amended(row.where, [row.study_id or ""] if is_known else [])
             # Images that are still there are compared, since they may have been replaced.
-            if {e.cause for e in row.faults} == {IMAGE_NOT_FOUND} and builder.has_text_of(row):
+            elif {e.cause for e in row.faults} == {IMAGE_NOT_FOUND} and builder.has_text_of(row):
                 self.log.leave_out(row.where, ALREADY_THERE)
-                continue
-            self._rows.append(self._files.requested(row, ingestor))
+            else:
+                self._rows.append(self._files.requested(row, ingestor))
+        rows, self._rows = self._rows, []
+        for row in rows:  # an export may list a report both before and after its addendum
+            if row.study_id and row.study_id in amended:
+                self.log.leave_out(row.where, AMENDED)
+            else:
+                self._rows.append(row)
         if len(self._folders) > 1 and not any(row.split for row in self._rows):
             self._rows = [replace(row, split=self._folder_split(row)) for row in self._rows]
             self.log.note("The splits are those that the images' folders name.")
@@ -224,13 +237,13 @@ class SourceLoader:
                 patient_id=row.patient_id,
                 context=row.context,
                 metadata=row.metadata,
-                time=time,
+                time=None if self._files.has_namesake(row, ingestor) else time,
             )
             self.synthetic |= row.synthetic
             tag = row.patient_tag or self._files.patient_tag(row, ingestor)
             details = row.split, row.named_by_files, tag, self._files.adds_slices(row, shown)
             yield DecodedRow(row.where, study, row.answers, *details)
-        self._files.note_pages()
+        self._files.note()
         times.note()
 
 

@@ -25,6 +25,8 @@ from repsnet.text.answers import normalise_question
 from repsnet.text.sections import is_placeholder
 from repsnet.text.words import split_words
 
+OTHER_PATIENT = "an earlier row gives the same study another patient"
+
 _SHORT_WORDS = 6  # answers of up to this many words on average are classified
 _REPORT_WORDS = 30
 _RARELY_ASKED = 10
@@ -173,7 +175,7 @@ def _label(
 
 def _extended(study: Study, more: Study) -> Study:
     if not same_patient(study.patient_id, more.patient_id):
-        raise BadRowError("an earlier row gives the same study another patient")
+        raise BadRowError(OTHER_PATIENT)
     for column, value in more.metadata.items():
         _agreed(study.metadata.get(column), value, f'"{column}"')
     return replace(

@@ -1,6 +1,7 @@
 """A study as a row of `studies.parquet`."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ _IMAGE = pa.struct(
         ("shown", _TEXT),
         ("original", _TEXT),
         ("blank", pa.bool_()),
+        ("body_part", _TEXT),
+        ("side", _TEXT),
     ]
 )
 _SERIES = pa.struct(
@@ -43,6 +46,7 @@ _STUDY = [
 STUDY_SCHEMA = pa.schema(
     [*_STUDY, ("splits", pa.list_(_TEXT)), ("earlier", pa.struct([*_STUDY, ("report", _TEXT)]))]
 )
+_image_row = attrgetter(*(field.name for field in _IMAGE))
 
 
 def study_row(case: Case) -> dict[str, object]:
@@ -84,12 +88,6 @@ def _fields(study: Study) -> dict[str, object]:
 def _series_row(series: StudySeries) -> tuple[object, ...]:
     positions = [(position.index, position.offset) for position in series.positions]
     return series.axis, list(map(_image_row, series.slices)), positions, series.length
-
-
-def _image_row(image: StudyImage) -> tuple[object, ...]:
-    hashes = image.shown, image.original
-    shows = image.view, image.modalities, image.spacing, image.hounsfield
-    return image.sha256, *shows, *hashes, image.blank
 
 
 def _series(row: Mapping[str, Any]) -> StudySeries:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime, time, timedelta
 from functools import cache
 
-from repsnet.data.dates import evident_order, is_date, read_time
+from repsnet.data.dates import evident_order, is_date, joined, read_time
 from repsnet.data.ids import IdHasher
 from repsnet.data.options import IngestOptions
 from repsnet.data.patient_tags import stated_patients
@@ -20,6 +20,7 @@ from repsnet.data.studies import DecodedRow
 
 _HASHED = re.compile(r"patient-[0-9a-f]{20}")
 _SHIFTS = range(365, 36_500)  # days into the past
+_TOO_MANY_FOR_ONE = 20  # if so many studies and no others have an id, it is an anonymiser's
 _YEARS = range(1901, 3000)  # anonymisers and databases write 1900, 1 or 9999 for "unknown"
 
 
@@ -28,10 +29,12 @@ class StudyTimes:
 
     def __init__(self, rows: Sequence[SourceRow], options: IngestOptions, log: IngestLog) -> None:
         self._log = log
-        self._order = options.dates or evident_order(row.time.text for row in rows if row.time)
+        cells = list({row.time for row in rows if row.time})
+        self._texts = dict(zip(cells, joined([(it.day, it.clock) for it in cells]), strict=True))
+        self._order = options.dates or evident_order(self._texts.values())
         if self._order and not options.dates:
             log.note(f"Dates were read {self._order}, as some of them can only be.")
-        self._has_column = any(row.time and is_date(row.time.text) for row in rows)
+        self._has_column = any(map(is_date, self._texts.values()))
         self._is_named = any(role in options.columns for role in TIME_ROLES)
         self._unread: Counter[str] = Counter()
 
@@ -40,7 +43,7 @@ class StudyTimes:
         found = None if self._has_column else tagged
         try:
             if row.time:
-                found = read_time(row.time.text, row.time.column, self._order)
+                found = read_time(self._texts[row.time], row.time.column, self._order)
         except BadRowError as error:
             if self._is_named:
                 raise
@@ -74,20 +77,40 @@ def shift_times(
         """None for an anonymiser's constant, whose studies are of many patients."""
         name = patient_key(patient)
         if keyed and _HASHED.fullmatch(patient):
-            if any(keyed().name("patient", word) == patient for word in ANONYMOUS):
+            words = (form for word in ANONYMOUS for form in (word, word.title(), word.lower()))
+            if any(keyed().name("patient", word) == patient for word in words):
                 return None
             name = keyed().name("time", name)
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
         return None if is_anonymous(patient) else timedelta(days=_SHIFTS[number % len(_SHIFTS)])
 
+    owners = {name: case.study.patient_id for name, case in earlier.items()} | patients
+    named = [patient_key(patient) for patient in owners.values() if patient]
+    is_constant = len(named) >= _TOO_MANY_FOR_ONE and len(set(named)) == 1
     unowned = set()
     for row in decoded:
         if real := row.study.time:
             patient = row.study.patient_id or patients.get(row.study.id)
-            days = shift(patient) if patient else None
+            days = shift(patient) if patient and not is_constant else None
             row.study = replace(row.study, time=real - days if days else None)
             if not days:
                 unowned.add(row.study.id)
     if unowned:
         studies = counted(len(unowned), "study has", "studies have")
         log.note(f"{studies} a time but no known patient, and so no earlier study.")
+
+
+def note_shared_patients(
+    decoded: Sequence[DecodedRow], earlier: Mapping[str, Case], log: IngestLog
+) -> None:
+    """Two sites may both count their patients from 1, and nothing in a table shows it."""
+    sides = [row.study for row in decoded], [case.study for case in earlier.values()]
+    ours, theirs = (
+        {patient_key(it.patient_id) for it in studies if it.patient_id and it.time}
+        for studies in sides
+    )
+    if shared := len(ours & theirs):
+        log.note(
+            f"Studies are linked across sources for {counted(shared, 'patient id')} that an "
+            "earlier source has too. If those are other people, give each source's ids a prefix."
+        )

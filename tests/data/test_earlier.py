@@ -57,10 +57,42 @@ def links(dataset):
         (["20240314", "1500.25"], "2024-03-14 00:15"),
         (["2024-03-14", "15:05"], "2024-03-14 15:05"),
         (["2024-03-14", "noon"], "2024-03-14"),
+        (["2024-03-14", "1505"], "2024-03-14 15:05"),
+        (["2024-03-14", "10.30.15"], "2024-03-14 10:30:15"),
+        (["2024-03-14 00:00:00", "15:05"], "2024-03-14 15:05"),
+        (["2024-03-14", "1899-12-30 15:05:00"], "2024-03-14 15:05"),
     ],
 )
 def test_times_are_read_as_people_write_them(cells, expected):
-    assert read_time(joined(*cells), "date", None) == datetime.fromisoformat(expected)
+    [text] = joined([(*cells, "")[:2]])
+    assert read_time(text, "date", None) == datetime.fromisoformat(expected)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [("20240301", "1500"), ("20240301", "93000")],  # 00:15:00, whose zeros were dropped
+        [("2024-03-01", "2025-06-01 15:00"), ("2024-03-02", "2025-06-01 09:00")],  # a dummy date
+        [("2024-03-09", "2024-03-01 15:00"), ("2024-03-08", "2024-03-02 09:00")],  # the reports'
+    ],
+)
+def test_a_column_of_times_never_makes_the_later_study_the_earlier(table, ingested, cells):
+    rows = ([*visit(number, day), clock] for number, (day, clock) in enumerate(cells, start=1))
+    header = HEADER.replace("study_date", "date") + ",study_time"
+    assert links(ingested(table(header, *rows), **WHOLE)) == {2: 1}
+
+
+def test_a_time_that_a_spreadsheet_has_rounded_is_noted(table, ingested):
+    dataset = ingested(table(HEADER, visit(1, "2.02403E+13")), **WHOLE)
+    assert any('1 row: "study_date" is not a date' in note for note in dataset.summary.notes)
+
+
+def test_an_id_that_all_of_many_studies_have_links_none(table, ingested):
+    rows = [visit(number, f"2024-01-{number:02d}", "12345") for number in range(1, 21)]
+    dataset = ingested(table(HEADER, *rows), **WHOLE)
+    assert not links(dataset)
+    assert any("20 studies have a time but no known" in note for note in dataset.summary.notes)
+    assert len(links(ingested(table(HEADER, *rows, visit(21, "", "q")), **WHOLE))) == 19
 
 
 def test_a_study_gets_its_patients_last_one_before_it_in_the_same_split(table, ingested):
@@ -150,7 +182,9 @@ def test_resplit_and_train_only_link_within_the_splits_that_they_make(table, ing
     main = table(HEADER, visit(1, "2024-01-01"), visit(3, "2024-03-01", "q", "test"))
     rows = visit(2, "2024-02-01", split="test"), visit(4, "2024-01-01", "q")
     more = str(table(HEADER, *rows, name="more.csv"))
-    assert links(ingested(main, train_only=(more,), validation_fraction=0)) == {2: 1}
+    dataset = ingested(main, train_only=(more,), validation_fraction=0)
+    assert links(dataset) == {2: 1}
+    assert any("across sources for 2 patient ids" in note for note in dataset.summary.notes)
 
 
 def test_dicom_files_give_the_time_unless_the_table_has_one(ingested, table, tmp_path):
@@ -166,6 +200,50 @@ def test_dicom_files_give_the_time_unless_the_table_has_one(ingested, table, tmp
         dataset = ingested(tmp_path / "export", reports=str(reports))
         assert links(dataset) == expected
         assert all(case.study.time.year not in (2020, 2024) for case in dataset.cases())
+
+
+@pytest.fixture
+def tagged(table, ingested, tmp_path):
+    """Ingests one patient's DICOM studies of successive days, each with further tags."""
+
+    def run(*studies):
+        written = write_dicom_phantoms(tmp_path / "export", len(studies), size=32, patients=1)
+        for day, (study, files) in enumerate(zip(written, studies, strict=True), start=1):
+            for number, tags in enumerate(files if isinstance(files, list) else [files]):
+                file = dcmread(study.files[0])
+                file.update({"StudyDate": f"2024010{day}", "SOPInstanceUID": f"1.{number}"} | tags)
+                (folder := tmp_path / "tagged" / str(day)).mkdir(parents=True, exist_ok=True)
+                file.save_as(folder / str(number))
+        rows = ([it.accession, f"Report {n}."] for n, it in enumerate(written, start=1))
+        return ingested(tmp_path / "tagged", reports=str(table("accession,report", *rows)))
+
+    return run
+
+
+def test_another_body_part_or_side_is_no_earlier_study(tagged):
+    kinds = ("CHEST", ""), ("KNEE", "L"), ("KNEE", "R"), ("KNEE", "L"), ("CHEST", ""), ("", "")
+    dataset = tagged(*({"BodyPartExamined": part, "Laterality": side} for part, side in kinds))
+    assert links(dataset) == {4: 2, 5: 1, 6: 5}
+
+
+@pytest.mark.parametrize(
+    ("tag", "values"),
+    [
+        ("IssuerOfPatientID", ["North", "South"]),
+        ("PatientBirthDate", ["19500101", "19700101"]),
+        ("PatientName", ["Roe^Jane", "Doe^John"]),
+    ],
+)
+def test_two_people_with_one_patient_id_are_not_linked(tagged, tag, values):
+    assert links(tagged({tag: values[0]}, {tag: ""})) == {2: 1}
+    dataset = tagged(*({tag: value} for value in values))
+    assert not links(dataset)
+    assert any("No earlier studies for 1 patient id" in note for note in dataset.summary.notes)
+
+
+def test_a_capture_that_was_made_days_later_does_not_move_its_study(tagged):
+    first = [{"StudyDate": "", "SeriesDate": day} for day in ("20240101", "20240109")]
+    assert links(tagged(first, {})) == {2: 1}
 
 
 def test_mimic_cxrs_metadata_orders_the_studies_of_one_day(ingested, tmp_path):

@@ -191,6 +191,53 @@ def test_a_path_that_lacks_its_file_name_is_no_series_of_everyone(source, table,
         ingested(path)
 
 
+def test_a_path_that_lacks_its_last_folder_is_no_series_of_everyone(source, table, ingested):
+    for name in "12":
+        (source / "scans" / name).mkdir(parents=True)
+        (source / f"{name}.png").rename(source / "scans" / name / "slice.png")
+    path = table("image,answer", ["scans/", "a"], ["scans/1", "b"], ["scans/2", "c"])
+    with pytest.raises(RepsNetError, match=r"(?s)1 row.*row 2: its folder holds the images of"):
+        ingested(path)
+
+
+def retag(folder, **tags):
+    for path in folder.iterdir():
+        (file := dcmread(path)).update(tags)
+        file.save_as(path)
+
+
+def test_a_patients_folder_of_two_studies_is_not_one_study(source, table, ingested):
+    for seed, name in enumerate(("january", "march")):
+        write_volume(source / "p" / name, noise(seed))
+        retag(source / "p" / name, PatientID="p")
+    with pytest.raises(RepsNetError, match="row 2: its folder or zip holds several DICOM studies"):
+        ingested(table("image,answer", ["p", "a"]))
+    assert ingested(table("image,answer", ["p/january|p/march", "a"])).summary.series == 2
+    for name in ("january", "march"):
+        retag(source / "p" / name, AccessionNumber="one order")
+    assert ingested(table("image,answer", ["p", "a"])).summary.series == 2
+
+
+def test_a_row_of_another_patient_lends_a_study_no_slices(source, table, ingested, shades):
+    rows = (["s", "p" if shade < 17 else "q", f"{shade}.png", "a"] for shade in range(18))
+    dataset = ingested(table("study_id,patient_id,image,answer", *rows), skip_bad=True)
+    assert shades(dataset) == [list(range(17))]
+
+
+def test_zips_whose_files_all_have_one_uid_lose_no_series(source, table, ingested, tmp_path):
+    for seed in range(2):
+        write_volume(folder := tmp_path / f"ct{seed}", noise(seed))
+        retag(folder, PatientID="p", StudyInstanceUID="1.2", SOPInstanceUID="1.2.3")
+        zipped(folder, source / f"{seed}.zip")
+    dataset = ingested(source, reports=str(table("study_uid,answer", ["1.2", "a"])))
+    assert dataset.summary.series == 2
+
+
+def test_a_folder_is_found_by_its_path_on_another_machine(source, table, ingested):
+    write_volume(source / "ct", noise(0))
+    assert ingested(table("image,answer", [r"D:\Export\ct", "a"])).summary.series == 1
+
+
 def test_a_zips_name_is_not_stored_when_a_file_in_it_is_damaged(source, table, ingested):
     rows = []
     for name in ("Roe", "Doe"):

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from repsnet.data.readers.columns import Columns, question_for, simplified, text_question
 from repsnet.data.readers.records import Record, cell_items, cell_text, cell_texts
 from repsnet.data.rows import BadRowError, IngestLog, QAPair, counted
 from repsnet.data.schema import CAPTION_QUESTION, Kind
-from repsnet.text.sections import section_name, split_sections
+from repsnet.text.sections import Sections, is_placeholder, section_name, split_sections
+
+ADDENDUM = "addendum"
 
 _KINDS: dict[str, Kind] = {"closed": "closed", "open": "open"}
 _QUOTED_WORDS = 4
@@ -15,19 +18,23 @@ _ASKS = {"human": True, "user": True, "gpt": False, "assistant": False}
 _IMAGE_TOKEN = re.compile(r"\s*<image>\s*")
 
 
-def read_answers(
-    record: Record, columns: Columns, unplaced: list[str]
-) -> tuple[tuple[QAPair, ...], str | None]:
-    """A row's question-answer pairs, and the indication if its report has that heading.
+class RowText(NamedTuple):
+    answers: tuple[QAPair, ...]
+    indication: str | None = None  # if its report has that heading
+    is_amended: bool = False  # its report has an addendum that is not among the answers
 
-    `unplaced` gains the row's location if some of its report is in no section.
-    """
+
+def read_answers(record: Record, columns: Columns, unplaced: list[str]) -> RowText:
+    """`unplaced` gains the row's location if some of its report is in no section."""
     answers, indication = [], None
     if "conversation" in columns.roles:
         name = record.text(columns.roles.get("id"))
         answers = read_conversation(record, columns.roles["conversation"], name)
     elif columns.headings:
-        answers, indication = _under_headings(record, columns, unplaced)
+        text = _under_headings(record, columns, unplaced)
+        if text.is_amended:
+            return text
+        answers, indication = list(text.answers), text.indication
     elif "answer" in columns.roles:
         answers.append(_main_answer(record, columns))
     groups: tuple[tuple[tuple[str, ...], Kind], ...] = (
@@ -36,16 +43,19 @@ def read_answers(
     )
     for group, kind in groups:
         for column in group:
-            if text := record.text(column):
-                answers.append(QAPair(question_for(column), text, kind, category=column))
+            if cell := record.text(column):
+                answers.append(QAPair(question_for(column), cell, kind, category=column))
     if not answers:
         raise BadRowError("every field and section is blank")
-    return tuple(answers), indication
+    return RowText(tuple(answers), indication)
 
 
-def _under_headings(
-    record: Record, columns: Columns, unplaced: list[str]
-) -> tuple[list[QAPair], str | None]:
+def is_amended(sections: Sections) -> bool:
+    """A template's "Addendum: None." is no addendum."""
+    return not is_placeholder(sections.texts.get(ADDENDUM, ""))
+
+
+def _under_headings(record: Record, columns: Columns, unplaced: list[str]) -> RowText:
     column = columns.roles["answer"]
     sections = split_sections(record.required(column), columns.headings, columns.heading_names)
     names = list(dict.fromkeys(map(section_name, columns.headings)))
@@ -54,6 +64,8 @@ def _under_headings(
         for name in names
         if name in sections.texts
     ]
+    if is_amended(sections) and ADDENDUM not in names:
+        return RowText(tuple(answers), is_amended=True)
     if not answers:
         raise BadRowError(
             f'"{column}" has no text under a heading {" or ".join(names)}; name other headings '
@@ -62,7 +74,7 @@ def _under_headings(
     if sections.unplaced and "findings" in names and "findings" not in sections.texts:
         raise _unclear(column, sections.unplaced[0])
     unplaced += [record.where] if sections.unplaced else []
-    return answers, sections.context(names)
+    return RowText(tuple(answers), sections.context(names))
 
 
 def _unclear(column: str, label: str) -> BadRowError:

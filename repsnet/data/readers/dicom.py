@@ -1,7 +1,7 @@
 """A folder of DICOM files, and the reports of such studies: a table, HL7 messages or their SRs."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -131,15 +131,15 @@ def _add_files(source: Source, join: "DicomJoin", *, with_srs: bool) -> None:
 
     names = [name for name in source.names if not name.lower().endswith(TABLE_SUFFIXES)]
     progress = Progress("reading DICOM headers", len(names))
-    seen: set[tuple[str, str]] = set()  # a zip often lies beside what was unpacked from it
+    seen: set[Hashable] = set()  # a zip often lies beside what was unpacked from it
     for name in sorted(names, key=_is_zip):
         members: Sequence[sources.Source | None] = _members(source, name) if _is_zip(name) else []
         added = set()
         for member in members or [None]:
             found = examine(member or source.file(name), join.tags.keywords, with_srs)
             if isinstance(found, Instance):
-                is_repeat = member and found.uid and (found.study, found.uid) in seen
-                added.add((found.study, found.uid))
+                is_repeat = member and found.uid and found.copy_key in seen
+                added.add(found.copy_key)
                 found = "in a zip, and elsewhere too" if is_repeat else found
             elif _is_zip(name) and not members:
                 found = "a zip that cannot be read"

@@ -149,7 +149,7 @@ def _time(record: Record) -> TimeCell | None:
     """StudyTime is stored as a number, so 00:05:30 is 530.0."""
     cells = record.facts(["StudyDate", "StudyTime"])
     day, clock = (cells.get(name, "").partition(".")[0] for name in ("StudyDate", "StudyTime"))
-    return TimeCell("StudyDate", f"{day} {clock.zfill(6)}") if day else None
+    return TimeCell("StudyDate", day, clock.zfill(6)) if day else None
 
 
 def _row(

@@ -6,23 +6,22 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from repsnet.data.options import IngestOptions
-from repsnet.data.readers.answers import note_unplaced, read_answers
+from repsnet.data.readers.answers import ADDENDUM, is_amended, note_unplaced, read_answers
 from repsnet.data.readers.columns import Columns
 from repsnet.data.readers.records import Record, cell_text
 from repsnet.data.rows import BadRowError, IngestLog, SourceRow
 from repsnet.text.headings import find_headings
-from repsnet.text.sections import is_placeholder, section_name, split_sections
+from repsnet.text.sections import section_name, split_sections
 
 Status = Literal["preliminary", "final", "corrected", "withdrawn"]
 Part = tuple[str | None, str]  # a section's name, if the document gives it, and its text
 
 UNDATED = datetime.min.replace(tzinfo=UTC)
-_ADDENDUM = "addendum"
 _CODES = {  # LOINC's, and DICOM's older ones
     "findings": "59776-5 18782-3 121070 121071",
     "impression": "19005-8 55110-1 121072 121073 121076 121077",
     "indication": "11329-0 55752-0 18785-6 121060 121109",
-    _ADDENDUM: "55107-7 121078",
+    ADDENDUM: "55107-7 121078",
     "comparison": "18834-2 55114-3 121066 121068",
     "technique": "55111-9 121064 121065",
     "recommendation": "18783-1 121074 121075",
@@ -58,9 +57,8 @@ def section_of(code: str, meaning: str) -> str | None:
 
 
 def has_addendum(parts: Sequence[Part], own: Mapping[str, str] | None = None) -> bool:
-    """`own` are the user's headings. A template's "Addendum: None." is none."""
-    text = split_sections(_text(parts, own or {}), own=own).texts.get(_ADDENDUM)
-    return bool(text and not is_placeholder(text))
+    """`own` are the user's headings."""
+    return is_amended(split_sections(_text(parts, own or {}), own=own))
 
 
 def standing(versions: Sequence[Report], log: IngestLog) -> Report | None:
@@ -101,11 +99,11 @@ def report_rows(
         row = SourceRow(report.where, None, (), (), metadata=metadata)
         try:
             text = cell_text(_text(report.parts, options.heading_names), "report") or ""
-            answers, context = read_answers(Record(row.where, {"report": text}), columns, unplaced)
+            read = read_answers(Record(row.where, {"report": text}), columns, unplaced)
         except BadRowError as error:
             yield replace(row, faults=(error,))
         else:
-            yield replace(row, answers=answers, context=context)
+            yield replace(row, answers=read.answers, context=read.indication)
     note_unplaced(unplaced, log)
 
 
@@ -116,8 +114,8 @@ def _age(report: Report) -> tuple[datetime, bool, bool]:
 def _is_only_addendum(report: Report) -> bool:
     """Whether it opens as an addendum, and does not go on to repeat the report."""
     sections = split_sections(_text(report.parts, {})).texts
-    names = [name for name in sections if name in ("findings", "impression", _ADDENDUM)]
-    return names[:1] == [_ADDENDUM] and "findings" not in names
+    names = [name for name in sections if name in ("findings", "impression", ADDENDUM)]
+    return names[:1] == [ADDENDUM] and "findings" not in names
 
 
 def _text(parts: Sequence[Part], own: Mapping[str, str]) -> str:
@@ -127,7 +125,7 @@ def _text(parts: Sequence[Part], own: Mapping[str, str]) -> str:
 def _headed(section: str | None, text: str, own: Mapping[str, str]) -> str:
     """The text under its heading. A report with no label at all is its findings."""
     if section in (None, "findings"):
-        found = {heading.name for heading in find_headings(text, own)} - {_ADDENDUM, "signature"}
+        found = {heading.name for heading in find_headings(text, own)} - {ADDENDUM, "signature"}
         if "findings" in found or (found and not section):
             return text
     return f"{(section or 'findings').upper()}:\n{text}"

@@ -5,7 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,7 +47,7 @@ class Source:
         if name.startswith(("/", "s3://")) and self._files.has(name):
             return SourceImage(name, name)
         if _WINDOWS_ROOT.match(name):
-            return self._find_moved(name, table)
+            return self._find_moved(name, table, self._find_relative)
         if "://" in name and not is_remote(name):
             raise BadRowError(
                 "image is a web address", f'image "{path}" is not a file: download it first'
@@ -63,6 +63,8 @@ class Source:
             or ("://" in name and not is_remote(name))
         ):
             return None
+        if _WINDOWS_ROOT.match(name) and not (name[0] == "/" and self._files.is_folder(name)):
+            return self._find_moved(name, table, self.find_folder)
         if name.startswith(("/", "s3://")):
             places = [name]
         else:
@@ -115,11 +117,13 @@ class Source:
             folders += [posixpath.join(beside, "..", place) for place in candidates]
         return folders
 
-    def _find_moved(self, name: str, table: str) -> SourceImage | None:
+    def _find_moved(
+        self, name: str, table: str, find: Callable[[str, str], SourceImage | None]
+    ) -> SourceImage | None:
         """A path on the table's first machine, by as much of its end as exists here."""
         parts = name.split("/")
         for start in range(1, len(parts)):
-            image = self._find_relative("/".join(parts[start:]), table) if parts[start] else None
+            image = find("/".join(parts[start:]), table) if parts[start] else None
             if image and isinstance(image.content, str):
                 if folded(self.moved.setdefault(image.content, name)) != folded(name):
                     raise BadRowError(

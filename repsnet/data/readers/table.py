@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from repsnet.data.dates import joined
 from repsnet.data.options import IngestOptions
 from repsnet.data.patients import patient_in_path
 from repsnet.data.readers.answers import note_unplaced, read_answers
@@ -139,7 +137,7 @@ def _row(
 
     images = faults.attempt(lambda: _images(record, columns, source, part.file, faults)) or ()
     read = faults.attempt(lambda: read_answers(record, columns, unplaced))
-    answers, indication = read or ((), None)
+    answers, indication, is_amended = read or ((), None, False)
     study_id = faults.attempt(lambda: record.identifier(roles.get("study_id")))
     patient = faults.attempt(lambda: record.identifier(roles.get("patient_id")))
     by_path = not study_id and all(isinstance(image.content, str) for image in images)
@@ -160,15 +158,17 @@ def _row(
         named_by_files=not study_id,
         faults=tuple(faults),
         time=_time(record, columns),
+        is_amended=is_amended,
     )
 
 
 def _time(record: Record, columns: Columns) -> TimeCell | None:
     names = [columns.roles.get(role) for role in TIME_ROLES]
-    with suppress(BadRowError):  # it holds no text at all
-        if text := joined(*(record.identifier(name) or "" for name in names)):
-            return TimeCell(next(filter(None, names)), text)
-    return None
+    try:
+        day, clock = (record.identifier(name) or "" for name in names)
+    except BadRowError:  # a list or a rounded number, which is reported like any other non-date
+        day, clock = "?", ""
+    return TimeCell(next(filter(None, names)), day, clock) if day or clock else None
 
 
 def _patient_in_paths(images: Sequence[SourceImage]) -> str | None:

@@ -3,7 +3,10 @@ import json
 import pytest
 from PIL import Image
 
+from repsnet.data.dataset import Dataset
+from repsnet.data.ingest import IngestOptions, ingest
 from repsnet.data.readers.source import Source
+from repsnet.data.rows import AMENDED
 from repsnet.data.schema import CAPTION_QUESTION, FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
 
@@ -122,6 +125,33 @@ def test_a_whole_report_is_split_at_its_headings(table, ingested, examples):
     ]
     (case,) = ingested(path, headings=True, sections=["history"], skip_bad=True).cases()
     assert (case.study.context, [e.answer for e in case.examples]) == (None, ["Cough."])
+
+
+NODULE, RETRACTED = "FINDINGS: A nodule.", "FINDINGS: A nodule.\nADDENDUM: There is no nodule."
+
+
+def test_a_report_with_an_addendum_is_left_out_unless_that_is_asked_for(table, ingested, examples):
+    rows = (
+        ["a", "1.png", NODULE],
+        ["a", "1.png", RETRACTED],
+        ["b", "2.png", "ADDENDUM: Wrong patient."],
+        ["c", "3.png", "FINDINGS: Clear.\nADDENDUM: None."],
+    )
+    dataset = ingested(table("study_id,image,report", *rows), headings=True)
+    assert [e.answer for e in examples(dataset)] == ["Clear."]
+    assert [row.cause for row in dataset.summary.left_out] == [AMENDED] * 3
+    path = table("study_id,image,report", rows[1])
+    asked = ingested(path, headings=True, sections=["findings", "addendum"])
+    assert [e.answer for e in examples(asked)] == ["A nodule.", "There is no nodule."]
+
+
+def test_an_appended_addendum_takes_out_its_own_study_only(table, ingested, examples):
+    rows = ["1.png", NODULE], ["2.png", "FINDINGS: Clear."]
+    dataset = ingested(table("image,report", *rows), headings=True)
+    # The second file's name is used again, for another report.
+    later = table("image,report", ["1.png", RETRACTED], ["2.png", RETRACTED])
+    ingest(later, dataset.uri, IngestOptions(append=True))
+    assert [e.answer for e in examples(Dataset(dataset.uri))] == ["Clear."]
 
 
 def test_ids_answers_and_splits_are_read_as_people_type_them(table, ingested):
