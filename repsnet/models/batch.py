@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
+from torch import Tensor
+
 from repsnet.data.dataset import Dataset
-from repsnet.data.schema import Example, Study
+from repsnet.data.schema import Case, Example, Study
 from repsnet.distributed import DistContext
-from repsnet.models.image_features import ImageBatch
+from repsnet.models.image_features import ImageBatch, ImageFeatures
 from repsnet.retrieval.index import AnswerIndex
 
 Item = TypeVar("Item")
@@ -22,6 +24,11 @@ _EARLIER_DROPOUT = 0.15  # of the whole earlier study; and then of its images, a
 
 def is_derived(example: Example) -> bool:
     return example.id == DERIVED and example.category == DERIVED
+
+
+def report_of(case: Case) -> str:
+    """All of its open answers."""
+    return "\n\n".join(row.answer for row in case.examples if row.kind == "open")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +87,13 @@ class TrainData:
     dataset: Dataset
     samples: Samples
     dist: DistContext
+
+    def sampled_tokens(self, features: ImageFeatures, most: int) -> Iterator[Tensor]:
+        """(images, 1 + regions, channels) of so many studies, a few at a time: for statistics."""
+        studies = (replace(one.study, earlier=None) for one in evenly_spaced(self.samples, most))
+        for batch in batched(studies, 8):
+            images = features.of_studies(self.dataset, batch)
+            yield images.tokens[images.mask]
 
 
 class Targets(Protocol):

@@ -1,6 +1,5 @@
 """Fitting the change planner, and finding on held-out patients which changes it may state."""
 
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,14 +14,13 @@ from torch import Tensor
 from repsnet.data.schema import Case, Split
 from repsnet.findings.labeller import Labeller
 from repsnet.models import change_planner as planning
-from repsnet.models.batch import TrainData, batched
+from repsnet.models.batch import TrainData, batched, report_of
 from repsnet.models.change_planner import ChangePlanner, PairFeatures
 from repsnet.models.interface import Model, earlier_reports
-from repsnet.models.ridge import cross_validated_ridge
+from repsnet.models.ridge import cross_validated_ridge, patient_folds
 
 _MOST_TRAINING, _MOST_VALIDATION = 3000, 1000  # pairs; the time grows with their cube
 _MOST_WITHOUT = 600  # pairs without a finding, among those that its growth is fitted to
-_FOLDS = 5
 _PRECISION = 0.8
 _PENALTY = 0.03  # on the softmax's weights, for standardised scores
 _COLUMNS = {
@@ -64,14 +62,11 @@ def fit_changes(model: Model, data: TrainData, splits: Sequence[Split]) -> None:
     now, now_given, then, then_given = (
         torch.from_numpy(np.concatenate(side)) for side in zip(*parts, strict=True)
     )
-    patients = sorted({case.study.owner for case in cases})
-    random.Random(model.settings.seed).shuffle(patients)
-    fold = {patient: at % _FOLDS for at, patient in enumerate(patients)}
     pairs = Pairs(
         PairFeatures.of(planner, (now, now_given), (then, then_given)),
-        [_text(case) for case in cases],
+        list(map(report_of, cases)),
         earlier_reports(case.study for case in cases),
-        torch.tensor([fold[case.study.owner] for case in cases]),
+        patient_folds([case.study.owner for case in cases], model.settings.seed),
         torch.arange(len(cases)) < trained,
     )
     fit_pairs(changes, labeller, pairs)
@@ -80,16 +75,12 @@ def fit_changes(model: Model, data: TrainData, splits: Sequence[Split]) -> None:
 def _linked(cases: Iterable[Case], most: int) -> list[Case]:
     """At most `most` of the reported studies that have an earlier one, evenly spaced."""
     kept, every = list[Case](), 1
-    for at, case in enumerate(case for case in cases if case.study.earlier and _text(case)):
+    for at, case in enumerate(one for one in cases if one.study.earlier and report_of(one)):
         if not at % every:
             kept.append(case)
         if len(kept) > most:
             kept, every = kept[::2], 2 * every
     return kept
-
-
-def _text(case: Case) -> str:
-    return "\n\n".join(row.answer for row in case.examples if row.kind == "open")
 
 
 def fit_pairs(changes: ChangePlanner, labeller: Labeller, pairs: Pairs) -> None:

@@ -1,8 +1,7 @@
 """Fitting the planner, and cross-validating it over the training and validation patients."""
 
-import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -14,16 +13,15 @@ from torch import Tensor
 from repsnet.data.dataset import Dataset
 from repsnet.data.schema import Case, Split
 from repsnet.metrics.overlap_matrix import overlap_matrix
-from repsnet.models.batch import TrainData, batched, evenly_spaced
+from repsnet.models.batch import TrainData, batched, evenly_spaced, report_of
 from repsnet.models.image_tokens import NormalisedFeatures
 from repsnet.models.interface import Model
 from repsnet.models.planner import Planner
-from repsnet.models.ridge import cross_validated_ridge, platt_scaling
+from repsnet.models.ridge import cross_validated_ridge, patient_folds, platt_scaling
 from repsnet.models.task import Task
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000  # studies; the time grows with their cube
 _MOST_VIEWED = 512  # studies, to learn the views from
-_FOLDS = 5
 _PLAIN_OVERLAP = 0.5  # its weight beside the weighted overlap, in a normal report's fit
 _ATTRIBUTE_ACCURACY = 0.8
 
@@ -86,7 +84,8 @@ def fit_planner(model: Model, data: TrainData, splits: Sequence[Split]) -> HeldO
     outcomes = []
     if dist.is_main:  # the others get its weights with the rest of the model's
         values = _standardised(planner, values.float(), given, trained)
-        folds, final = _folds(cases, model.settings.seed), torch.arange(len(cases)) < trained
+        folds = patient_folds([case.study.owner for case in cases], model.settings.seed)
+        final = torch.arange(len(cases)) < trained
         studies = _Studies(cases, values, values @ values.T, folds, final, evidence, sites)
         weights, biases, held = _fit_findings(planner, task, studies)
         if task.scored:
@@ -99,16 +98,13 @@ def fit_planner(model: Model, data: TrainData, splits: Sequence[Split]) -> HeldO
 
 
 def _features(model: Model, dataset: Dataset, cases: Sequence[Case]) -> NormalisedFeatures:
-    images = model.image_features.of_studies(dataset, [case.study for case in cases])
+    studies = [replace(case.study, earlier=None) for case in cases]
+    images = model.image_features.of_studies(dataset, studies)
     return model.standardiser(images)  # type: ignore[no-any-return]
 
 
 def _has_text(case: Case) -> bool:
     return any(row.kind == "open" for row in case.examples)
-
-
-def _text(case: Case) -> str:
-    return "\n\n".join(row.answer for row in case.examples if row.kind == "open")
 
 
 def _fit_views(model: Model, dataset: Dataset, cases: Sequence[Case]) -> None:
@@ -121,8 +117,8 @@ def _fit_views(model: Model, dataset: Dataset, cases: Sequence[Case]) -> None:
         parts.append(features.whole[features.mask].cpu())
         views += [
             case.study.images[role.index].view if role.series is None else None
-            for case, layout in zip(batch, features.layouts, strict=True)
-            for role in layout.roles
+            for case, seen in zip(batch, features.layouts, strict=True)
+            for role in seen.roles
         ]
     targets = torch.tensor([[view == one for one in layout.views] for view in views]).float()
     if not (known := targets.any(dim=1)).any():
@@ -150,19 +146,12 @@ def _standardised(planner: Planner, values: Tensor, given: Tensor, trained: int)
     return planner.normalised(values.to(device), given.to(device)).cpu()
 
 
-def _folds(cases: Sequence[Case], seed: int) -> Tensor:
-    patients = sorted({case.study.owner for case in cases})
-    random.Random(seed).shuffle(patients)
-    fold = {patient: at % _FOLDS for at, patient in enumerate(patients)}
-    return torch.tensor([fold[case.study.owner] for case in cases])
-
-
 def _fit_findings(
     planner: Planner, task: Task, studies: _Studies
 ) -> tuple[Tensor, Tensor, HeldOutFindings]:
     """A finding's odds come from its own score, the sum of the core findings', and its slices."""
     assert task.labeller is not None
-    stated = [task.labeller.present(_text(case)) for case in studies.cases]
+    stated = [task.labeller.present(report_of(case)) for case in studies.cases]
     present = torch.tensor(
         [[task.fields[n].finding in one for n in task.planned] for one in stated]
     )
@@ -195,7 +184,7 @@ def _fit_findings(
 def _attribute_targets(task: Task, studies: _Studies) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Each attribute's finding, the studies that state it, and their values one-hot."""
     assert task.planner is not None and task.labeller is not None
-    stated = [task.labeller.attributes(_text(case)) for case in studies.cases]
+    stated = [task.labeller.attributes(report_of(case)) for case in studies.cases]
     for (finding, attribute), same in groupby(task.planner.attributes, key=lambda one: one[:2]):
         values = [value for _, _, value in same]
         given = [one.get(finding, {}).get(attribute) for one in stated]

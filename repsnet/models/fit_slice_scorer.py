@@ -5,7 +5,6 @@ one spot whose likeness best tells the bags apart. Then, as in MI-SVM (Andrews e
 takes each bag's strongest spots and fits to those in turn: here Fisher's discriminant.
 """
 
-import random
 from dataclasses import dataclass
 
 import torch
@@ -13,13 +12,12 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from repsnet.data.schema import Study
-from repsnet.models.batch import TrainData
+from repsnet.models.batch import Sample, TrainData
 from repsnet.models.interface import Model
-from repsnet.models.ridge import platt_scaling
+from repsnet.models.ridge import FOLDS, patient_folds, platt_scaling
+from repsnet.models.series_scanner import SeriesScanner
 from repsnet.models.slice_scorer import SliceScorer
 
-_FOLDS = 5
 _VALUES = 2**27  # in all bags together, which bounds the memory at 512 MiB
 _FEWEST_KEPT, _MOST_KEPT = 128, 512  # of a bag's spots: the oddest
 _FEWEST = 3  # bags with an answer, and without it
@@ -40,43 +38,38 @@ class LinearScores:
 @torch.no_grad()
 def fit_slice_scorer(model: Model, data: TrainData) -> None:
     """Every worker calls this. It scans the series, and leaves held-out scorers for training."""
-    scorer, features, dataset, dist = (
-        model.slice_scorer,
-        model.image_features,
-        data.dataset,
-        data.dist,
-    )
-    assert scorer is not None
+    scorer, scanner = model.slice_scorer, model.image_features.scanner
+    assert scorer is not None and scanner is not None
+    dataset, dist, seed = data.dataset, data.dist, model.settings.seed
     whitened = SliceScorer(scorer.answers, model.vision.channels)
-    whitened.whitening.copy_(dist.gather([features.whitening(dataset)] if dist.is_main else [])[0])
-    features.score_with(whitened)
+    whitened.whitening.copy_(dist.gather([scanner.whitening(dataset)] if dist.is_main else [])[0])
+    scanner.score_with(whitened)
     studies = (case.study for case in dataset.cases("train", "validation"))
-    missing = dist.gather(features.unscanned(studies) if dist.is_main else [])
-    features.scan(dataset, dist.shard(missing))
+    missing = dist.gather(scanner.unscanned(studies) if dist.is_main else [])
+    scanner.scan(dataset, dist.shard(missing))
     dist.barrier()
-    [(folds, fitted)] = dist.gather([_fit(model, data, whitened)] if dist.is_main else [])
+    [(folds, fitted)] = dist.gather([_fit(scanner, data, seed)] if dist.is_main else [])
     scorer.load_state_dict(fitted[-1].state_dict())
-    features.score_with(fitted[-1], {owner: fitted[fold] for owner, fold in folds.items()})
+    scanner.score_with(fitted[-1], {owner: fitted[fold] for owner, fold in folds.items()})
 
 
 def _fit(
-    model: Model, data: TrainData, start: SliceScorer
+    scanner: SeriesScanner, data: TrainData, seed: int
 ) -> tuple[dict[str, int], list[SliceScorer]]:
     """Each patient's fold, and a scorer fitted without each fold, then one fitted to all."""
-    answers, channels = start.answers, model.vision.channels
+    start = scanner.scorer
+    answers, channels = start.answers, start.weight.shape[1]
 
-    def read(study: Study) -> Tensor:
-        return model.image_features.spots(data.dataset, study).flatten(0, 1)
+    def read(sample: Sample) -> Tensor:
+        return scanner.spots(data.dataset, sample.study).flatten(0, 1)
 
     numbers = [number for number, one in enumerate(data.samples) if one.study.series]
     step = 1 + len(numbers) * _FEWEST_KEPT * channels // _VALUES
     samples = [data.samples[number] for number in numbers[::step]]
-    owners = sorted({one.study.owner for one in samples})
-    random.Random(model.settings.seed).shuffle(owners)
-    fold_of = {owner: at % _FOLDS for at, owner in enumerate(owners)}
-    folds = torch.tensor([fold_of[one.study.owner] for one in samples])
+    owners = [one.study.owner for one in samples]
+    folds = patient_folds(owners, seed)
 
-    fitted = [SliceScorer(answers, channels) for _ in range(_FOLDS + 1)]
+    fitted = [SliceScorer(answers, channels) for _ in range(FOLDS + 1)]
     for scorer in fitted:
         scorer.whitening = start.whitening
         # With so few, no other head learns to read still images, which are then likely slices.
@@ -84,21 +77,20 @@ def _fit(
     kept = min(_MOST_KEPT, _VALUES // (len(samples) * channels))
     bags = torch.empty(len(samples), kept, channels)
     for bag, sample in zip(bags, samples, strict=True):
-        bag.copy_(_oddest(start.whitened(read(sample.study)), kept))
+        bag.copy_(_oddest(start.whitened(read(sample)), kept))
 
     given = torch.tensor([[one.findings.get(field, -1) for field, _ in answers] for one in samples])
     known, present = given >= 0, given == torch.tensor([label for _, label in answers])
     for column in range(len(answers)):
         rows = known[:, column]
-        if found := fit_bags(
-            bags if rows.all() else bags[rows], present[rows, column], folds[rows]
-        ):
+        own = bags if rows.all() else bags[rows]
+        if found := fit_bags(own, present[rows, column], folds[rows]):
             for scorer, weight, bias in zip(fitted, found.weight, found.bias, strict=True):
                 scorer.weight[column], scorer.bias[column] = start.whitening[1:] @ weight, bias
     # Calibrated on all of a study's spots, as a new study's are scored.
     held_out = torch.stack(
         [
-            fitted[fold].evidence(read(one.study)[:, :-2]).amax(dim=0)
+            fitted[fold].evidence(read(one)[:, :-2]).amax(dim=0)
             for one, fold in zip(samples, folds.tolist(), strict=True)
         ]
     )
@@ -108,7 +100,7 @@ def _fit(
             scorer.weight[column] *= slope
             scorer.bias[column] = scorer.bias[column] * slope + shift
             scorer.prior[column] = prior
-    return fold_of, fitted
+    return dict(zip(owners, folds.tolist(), strict=True)), fitted
 
 
 def _oddest(spots: Tensor, count: int) -> Tensor:
@@ -121,7 +113,7 @@ def fit_bags(bags: Tensor, present: Tensor, folds: Tensor) -> LinearScores | Non
     """`bags` are (studies, spots, channels), whitened and oddest first. None for too few."""
     if min(int(present.sum()), int((~present).sum())) < _FEWEST:
         return None
-    used = torch.stack([*(folds != fold for fold in range(_FOLDS)), torch.ones_like(present)])
+    used = torch.stack([*(folds != fold for fold in range(FOLDS)), torch.ones_like(present)])
     if not ((used & present).any(dim=1) & (used & ~present).any(dim=1)).all():
         return None
     weights, studies = _seeds(bags, present, used), torch.arange(len(bags))
@@ -150,10 +142,8 @@ def _seeds(bags: Tensor, present: Tensor, used: Tensor) -> Tensor:
     best = []
     for rows in used:
         counted = rows[judges] & (judges != sources[:, None])
-        gap = _mean(likeness, counted & present[judges]) - _mean(
-            likeness, counted & ~present[judges]
-        )
-        best.append(gap.masked_fill(~rows[sources], -torch.inf).argmax())
+        high, low = (_mean(likeness, counted & side[judges]) for side in (present, ~present))
+        best.append((high - low).masked_fill(~rows[sources], -torch.inf).argmax())
     return seeds[torch.stack(best)]
 
 

@@ -1,7 +1,7 @@
 """A batch of studies' image tokens, and their standardisation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -139,6 +139,27 @@ class NormalisedFeatures:
         return (self.whole * weights[..., None]).sum(dim=1)
 
 
+class Moments:
+    """The running mean and variance of rows that come in batches."""
+
+    def __init__(self) -> None:
+        self._count, self._total, self._squares = 0, torch.zeros(()), torch.zeros(())
+
+    def add(self, rows: Tensor) -> None:
+        variance, mean = (one.double() for one in torch.var_mean(rows, dim=0, correction=0))
+        self._count += len(rows)
+        self._total = self._total + len(rows) * mean
+        self._squares = self._squares + len(rows) * (variance + mean**2)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._total / self._count
+
+    @property
+    def variance(self) -> Tensor:
+        return (self._squares / self._count - self.mean**2).clamp(min=0)
+
+
 class Standardiser(nn.Module):
     """Centres and scales features by the training images' own statistics.
 
@@ -153,14 +174,18 @@ class Standardiser(nn.Module):
         self.whole_mean = nn.Buffer(torch.zeros(2 * channels))
         self.whole_std = nn.Buffer(torch.ones(2 * channels))
 
-    def fit(self, tokens: Tensor) -> None:
-        regions, whole = _split(tokens.float())
-        for values, mean, std in (
-            (regions.flatten(0, 1), self.region_mean, self.region_std),
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """From images' tokens, (..., 1 + regions, channels) at a time."""
+        regions, whole = Moments(), Moments()
+        for tokens in batches:
+            for moments, values in zip((regions, whole), _split(tokens.float()), strict=True):
+                moments.add(values.reshape(-1, values.shape[-1]))
+        for moments, mean, std in (
+            (regions, self.region_mean, self.region_std),
             (whole, self.whole_mean, self.whole_std),
         ):
-            spread = values.std(dim=0, correction=0)
-            mean.copy_(values.mean(dim=0))
+            spread = moments.variance.sqrt()
+            mean.copy_(moments.mean)
             # A channel that is dead in the sample must not explode on the next image.
             std.copy_(spread.clamp(min=max(0.1 * float(spread.mean()), 1e-3)))
 

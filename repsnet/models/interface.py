@@ -22,7 +22,8 @@ from repsnet.models.calibration import ClassifierLogits
 from repsnet.models.change_planner import ChangePlanner, PredictedChange
 from repsnet.models.decoding import Hypothesis, Streamer
 from repsnet.models.encoders.snapshots import BackboneSource
-from repsnet.models.image_features import ImageEncoder, ImageFeatures, frozen_copy, scans_series
+from repsnet.models.image_encoding import ImageEncoder, frozen_copy
+from repsnet.models.image_features import ImageFeatures
 from repsnet.models.image_tokens import (
     ImageTokens,
     NormalisedFeatures,
@@ -31,6 +32,7 @@ from repsnet.models.image_tokens import (
     series_evidence,
 )
 from repsnet.models.planner import Planner, PlannerPrediction
+from repsnet.models.series_scanner import scans_series
 from repsnet.models.slice_scorer import SliceScorer
 from repsnet.models.task import Task
 from repsnet.models.transfer import upload

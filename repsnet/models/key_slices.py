@@ -11,16 +11,27 @@ from PIL import Image
 from safetensors.torch import load, save
 from torch import Tensor
 
-from repsnet.data.schema import Study, StudySeries
+from repsnet.data.schema import Study, StudyImage, StudySeries
 from repsnet.imaging.limits import MOST_IMAGES
+from repsnet.imaging.model_input import chosen_places
 from repsnet.imaging.sampling import spread
 from repsnet.imaging.study import Place, Series
 from repsnet.models.image_tokens import ImageRole, ScoredSlice, StudyLayout
 from repsnet.models.slice_scorer import SliceScorer, SliceScores
+from repsnet.settings.schema import ImagesConfig
 
 _FEWEST_SLICES = 4  # that are seen, however many still images a study has
 _NAMED = 5  # slices, for an answer
 _SUREST = 12.0  # a study's evidence: beyond this, a linear model's tail says nothing more
+
+
+def places_read(study: Study, sampling: ImagesConfig) -> list[Place]:
+    lengths = [len(series.slices) for series in study.series]
+    return chosen_places(len(study.images), lengths, sampling, study.even)
+
+
+def image_at(study: Study, place: Place) -> StudyImage:
+    return (study.images if place.series is None else study.series[place.series].slices)[place.at]
 
 
 def roles_of(places: Iterable[Place], series: Sequence[Series | StudySeries]) -> list[ImageRole]:

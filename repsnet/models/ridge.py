@@ -1,9 +1,13 @@
 """Cross-validated kernel ridge regression, and Platt scaling of its scores."""
 
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+FOLDS = 5
 
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)  # for a kernel whose diagonal averages 1
 _NEWTON_STEPS = 15
@@ -14,6 +18,14 @@ class RidgeFit:
     held_out: Tensor  # (rows, targets): each row's scores from the other folds, less their mean
     dual_coef: Tensor  # (rows, targets); 0 for rows that the final fit may not use
     mean: Tensor  # (targets,)
+
+
+def patient_folds(owners: Sequence[str], seed: int) -> Tensor:
+    """Each row's fold. A patient's rows share one."""
+    patients = sorted(set(owners))
+    random.Random(seed).shuffle(patients)
+    fold = {patient: at % FOLDS for at, patient in enumerate(patients)}
+    return torch.tensor([fold[owner] for owner in owners])
 
 
 def cross_validated_ridge(

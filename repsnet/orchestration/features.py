@@ -9,7 +9,9 @@ from repsnet.data.schema import Split, Study, StudyImage
 from repsnet.devices import assigned_device
 from repsnet.models.batch import batched
 from repsnet.models.families import family_of
-from repsnet.models.image_features import ImageFeatures, frozen, scans_series
+from repsnet.models.image_encoding import frozen
+from repsnet.models.image_features import ImageFeatures
+from repsnet.models.series_scanner import SeriesScanner, scans_series
 from repsnet.models.slice_scorer import SliceScorer
 from repsnet.orchestration.map_batches import map_blocks
 from repsnet.progress import Progress, redirected
@@ -37,22 +39,22 @@ class _Encoder:
         device, vision = assigned_device(), family_of(settings).image_encoder(frozen(settings))
         vision.to(device)
         self._settings, self._dataset = settings, dataset
-        self._scans = (
-            dataset.has_series
-            and scans_series(settings)
-            and any(case.study.series for case in dataset.cases("train"))
-        )
-        scorer = SliceScorer([], vision.channels) if self._scans else None
-        self._features = ImageFeatures(vision, frozen(settings), scorer=scorer)
-        if scorer:  # the lister leaves the whitening in the cache, for the actors
-            scorer.whitening.copy_(self._features.whitening(dataset))
+        self._features = ImageFeatures(vision, frozen(settings))
+        self._scanner: SeriesScanner | None = None
+        may_scan = dataset.has_series and scans_series(settings)
+        if may_scan and any(case.study.series for case in dataset.cases("train")):
+            scorer = SliceScorer([], vision.channels)
+            self._scanner = SeriesScanner(self._features.encoder, settings.images, scorer)
+            # The lister leaves the whitening in the cache, for the actors.
+            scorer.whitening.copy_(self._scanner.whitening(dataset))
+            self._scanner.score_with(scorer)
 
     def missing(self, splits: list[Split]) -> list[_Part]:
         """An earlier study is one of the same split. Key slices are left to training's workers."""
         studies = (case.study for case in self._dataset.cases(*splits))
         parts = []
-        if self._scans:
-            parts += [_Part(scanned=[one]) for one in self._features.unscanned(studies)]
+        if self._scanner:
+            parts += [_Part(scanned=[one]) for one in self._scanner.unscanned(studies)]
             studies = (
                 replace(case.study, series=(), even=None) for case in self._dataset.cases(*splits)
             )
@@ -62,8 +64,9 @@ class _Encoder:
 
     def __call__(self, part: _Part) -> int:
         with redirected(lambda update: None):  # the driver shows the progress of the whole
-            self._features.fill_cache(self._dataset, part.images)
-            self._features.scan(self._dataset, part.scanned)
+            self._features.encoder.fill_cache(self._dataset, part.images)
+            if self._scanner:
+                self._scanner.scan(self._dataset, part.scanned)
         return part.size
 
 

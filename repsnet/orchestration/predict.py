@@ -14,7 +14,6 @@ from repsnet.data.options import StudyQuery
 from repsnet.data.schema import Case, Split, Study
 from repsnet.errors import GpuMemoryError, RepsNetError
 from repsnet.evaluation.answering import AnswerCases
-from repsnet.imaging.model_input import chosen_places
 from repsnet.imaging.study import StudyImages
 from repsnet.inference import predictions
 from repsnet.inference.inputs import checked
@@ -22,6 +21,7 @@ from repsnet.inference.metadata import open_model
 from repsnet.inference.predictions import Predictions, Row, describe_predictions
 from repsnet.inference.predictor import CaseAnswers, Predictor, StudyInput
 from repsnet.inference.warnings import OTHER_MODALITY, other_modality
+from repsnet.models.key_slices import places_read
 from repsnet.orchestration.capacity import largest_node, offers_gpus, room_for
 from repsnet.orchestration.cluster import on_cluster, ray_session
 from repsnet.orchestration.map_batches import map_blocks
@@ -264,9 +264,8 @@ def _split_rows(
 
 
 def _is_thinned(study: Study, settings: ImagesConfig) -> bool:
-    lengths = [len(series.slices) for series in study.series]
-    read = chosen_places(len(study.images), lengths, settings, study.even)
-    return sum(one.series is not None for one in read) < sum(one.length for one in study.series)
+    read = sum(place.series is not None for place in places_read(study, settings))
+    return read < sum(series.length for series in study.series)
 
 
 def _study_rows(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from repsnet.data.schema import Case, Kind, Split
+from repsnet.data.schema import Case, Kind, Split, Study, StudyImage
 
 Vectors = NDArray[np.float32]
 
@@ -46,9 +46,7 @@ class Trace:
     images: str
     labels: list[int] = field(default_factory=list)  # in `task.answers`
     questions: list[int] = field(default_factory=list)  # in `task.kinds`
-    image_points: list[int] = field(
-        default_factory=list
-    )  # in the out-of-distribution reference features
+    image_points: list[int] = field(default_factory=list)  # in the reference features
     question_points: list[int] = field(default_factory=list)
     voters: list[int] = field(default_factory=list)  # in the kernel head's support set
 
@@ -86,12 +84,22 @@ def entries_of(cases: Iterable[Case]) -> list[IndexEntry]:
     entries = []
     for case in cases:
         study = case.study
-        pixels = " ".join(sorted(image.picture for image in study.all_images))
+        pixels = " ".join(sorted(image.picture for image in _sampled(study)))
         images = hashlib.sha256(pixels.encode()).hexdigest()[:20]
         for row in case.examples:
             texts = row.id, study.id, study.owner, row.question, row.answer
             entries.append(IndexEntry(*texts, row.kind, images=images, split=row.split))
     return entries
+
+
+def _sampled(study: Study) -> Sequence[StudyImage]:
+    """The images that a study is known by: its even sample, which every dataset format has.
+
+    A format 2 dataset kept no others, and a study removed then must stay out when ingested whole.
+    """
+    if study.even is None:
+        return study.all_images
+    return [(study.images if n is None else study.series[n].slices)[at] for n, at in study.even]
 
 
 def to_table(entries: Sequence[IndexEntry], rows: Sequence[int]) -> pa.Table:

@@ -18,7 +18,8 @@ from repsnet.data.dataset import Dataset
 from repsnet.distributed import DistContext
 from repsnet.errors import RepsNetError
 from repsnet.models.batch import Batch, Sample, batched, is_derived
-from repsnet.models.image_features import CacheMissError, ImageBatch
+from repsnet.models.image_encoding import CacheMissError
+from repsnet.models.image_features import ImageBatch
 from repsnet.models.interface import Model
 from repsnet.models.task import Task
 from repsnet.progress import redirected

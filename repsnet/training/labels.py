@@ -19,7 +19,7 @@ from repsnet.findings.cleaning import common_words
 from repsnet.findings.labeller import Labeller, labeller_for
 from repsnet.findings.selection import NO_VOCABULARY, choose_vocabulary
 from repsnet.models.batch import DERIVED, batched, is_derived
-from repsnet.models.image_features import scans_series
+from repsnet.models.series_scanner import scans_series
 from repsnet.models.task import PlannerLayout, ReportField, Task
 from repsnet.models.task_wording import MOST_REPORTS, PatientReport, with_wording
 from repsnet.settings.schema import Settings

@@ -21,7 +21,7 @@ from repsnet.inference.metadata import Epoch, ModelMetadata, WarmStart, load_mod
 from repsnet.inference.ood import ReferenceStats
 from repsnet.inference.publishing import ModelFiles, replace_model
 from repsnet.models.activation_checkpointing import checkpoint_blocks
-from repsnet.models.batch import TrainData, batched, evenly_spaced
+from repsnet.models.batch import TrainData
 from repsnet.models.families import family_of
 from repsnet.models.fit_changes import fit_changes
 from repsnet.models.fit_planner import fit_planner
@@ -83,7 +83,7 @@ def build_components(
         fit_slice_scorer(model, data)
     studies = (case.study for case in dataset.cases("train", "validation"))
     missing = dist.gather(features.missing(studies) if dist.is_main else [])
-    features.fill_cache(dataset, dist.shard(missing))
+    features.encoder.fill_cache(dataset, dist.shard(missing))
     dist.barrier()
     if not (warmed and "standardiser.whole_mean" in warmed.loaded):
         _fit_standardiser(model, data)
@@ -125,9 +125,7 @@ def _warm_start(model: Model, uri: str) -> WarmStart:
 @torch.no_grad()
 def _fit_standardiser(model: Model, data: TrainData) -> None:
     wanted = min(256, _STATISTICS_TOKENS // model.vision.regions + 1)
-    studies = (sample.study for sample in evenly_spaced(data.samples, wanted))
-    batches = [model.image_features.of_studies(data.dataset, one) for one in batched(studies)]
-    model.standardiser.fit(torch.cat([images.tokens[images.mask] for images in batches]))
+    model.standardiser.fit(data.sampled_tokens(model.image_features, wanted))
 
 
 @dataclass

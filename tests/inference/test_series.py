@@ -12,12 +12,12 @@ from PIL import Image
 import repsnet
 from repsnet.cli.views import view
 from repsnet.data.batches import BatchStudy
+from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
 from repsnet.data.phantom_series import write_clip
 from repsnet.data.schema import FINDINGS_QUESTION
 from repsnet.errors import RepsNetError
 from repsnet.evaluation.rows import from_parquet
-from repsnet.imaging.model_input import model_input
 from repsnet.imaging.opening import open_study
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.inference.ood import ReferenceStats
@@ -202,8 +202,9 @@ def test_removing_a_study_takes_its_answer_and_slices_and_no_others(folder, tmp_
     run = shutil.copytree(folder / "run", tmp_path / "run")
     artefact, card = open_model(run)
     network, before = load_model(artefact, card), ReferenceStats.load(artefact, card.task).images
-    study = model_input(open_study([folder / "3.tif"]), card.settings.images)
-    own = before.distances(image_points(network, network.image_features.of_input(study)))
+    data = Dataset(folder / "dataset")
+    studies = [case.study for case in data.cases() if case.study.id == "3"]
+    own = before.distances(image_points(network, network.image_features.of_studies(data, studies)))
     assert repsnet.index(run, remove_studies="3").removed == 1
     after = ReferenceStats.load(open_model(run)[0], card.task).images
     gone = (before.points != after.points).any(axis=1)

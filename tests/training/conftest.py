@@ -1,10 +1,13 @@
 import csv
+import itertools
 import random
 
 import pytest
 
 from repsnet.data.ingest import ingest
 from repsnet.data.phantoms import write_phantoms
+from repsnet.training.run import train_local
+from repsnet.training.trainer import Trainer
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +29,20 @@ def riddles(tmp_path_factory):
         writer.writerows(rows)
     ingest(str(table), str(folder / "dataset"))
     return str(folder / "dataset")
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    def run(settings, after_steps):
+        update, steps = Trainer._update, itertools.count()
+
+        def counted(self):
+            if next(steps) == after_steps:
+                raise KeyboardInterrupt
+            update(self)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Trainer, "_update", counted)
+            train_local(settings)
+
+    return run

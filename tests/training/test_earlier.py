@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
@@ -14,6 +15,7 @@ from repsnet.distributed import DistContext
 from repsnet.findings.labeller import labeller_for
 from repsnet.findings.vocabulary import load_vocabulary
 from repsnet.inference.answering import Answerer
+from repsnet.inference.metadata import open_model
 from repsnet.models import change_planner as planning
 from repsnet.models.batch import StepContext
 from repsnet.models.change_planner import ChangePlanner, PairFeatures
@@ -24,6 +26,8 @@ from repsnet.models.task import PlannerLayout, ReportField, Task
 from repsnet.settings.load import load_settings
 from repsnet.training.data import SampleIndex
 from repsnet.training.recipe import build_components
+from repsnet.training.run import train_local
+from repsnet.training.trainer import Phase, Trainer
 
 CPU = DistContext(torch.device("cpu"))
 CHEST, EFFUSION = labeller_for(load_vocabulary("chest")), "Pleural Effusion"
@@ -218,3 +222,40 @@ def test_a_model_that_is_told_to_read_no_earlier_study_has_nothing_for_one(pairs
     assert not CHEST.compares(model.detokenise(model.collator()([sample]).rows[-1].tokens))
     study = replace(sample.study, earlier=EarlierStudy(sample.study, "No effusion."))
     assert not model.encode_cases(pairs, [Case(study, sample.examples)]).has_earlier(0)
+
+
+@pytest.mark.slow
+def test_a_resumed_run_on_pairs_ends_as_an_unbroken_one(pairs, debug_settings, interrupt):
+    own = f"data={pairs.uri}", "model.findings.derive=true", "model.writer=composer"
+    own += "train.epochs=1", "train.batch_size=32", "train.checkpoint_seconds=0"
+    own += ("train.select=bleu_4",)
+    unbroken, resumed = (debug_settings(*own, output=name) for name in ("unbroken", "resumed"))
+    interrupt(resumed, 2)
+    first, second = (
+        load_file(open_model(train_local(one).run)[0].file_uri("model.safetensors"))
+        for one in (unbroken, resumed)
+    )
+    assert first["change_planner.weight"].any()
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_two_workers_learn_from_pairs_what_one_does(pairs, on_two_workers):
+    own = ["model.findings.derive=true", "model.dropout=0", "model.writer=composer"]
+    settings = load_settings("debug", [*own, "train.batch_size=4"])
+
+    def learned(group):
+        parts = build_components(settings, pairs, ["train"], group)
+        phase = Phase("test", "select", parts.model, parts.loader, parts.memory, 1, 1)
+        trainer = Trainer(parts.parallel, phase)
+        trainer.start_epoch()
+        trainer.backward(parts.loader.read(parts.loader.sampler.global_batch(0)))
+        named = parts.model.named_parameters()
+        gradients = {name: one.grad for name, one in named if "earlier" in name}
+        return gradients, parts.model.change_planner.state_dict()
+
+    gradients, changes = learned(CPU)
+    assert gradients["earlier.images.weight"].any() and changes["trusted"].any()
+    for theirs, their_changes in on_two_workers(learned):
+        torch.testing.assert_close(theirs, gradients, atol=1e-4, rtol=0)
+        torch.testing.assert_close(their_changes, changes, atol=1e-2, rtol=1e-2)

@@ -1,4 +1,3 @@
-import itertools
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from repsnet.inference.metadata import open_model
 from repsnet.inference.predictor import Predictor
 from repsnet.settings.load import load_settings
 from repsnet.training.run import train_local
-from repsnet.training.trainer import Trainer
 
 # Dropout, augmentation, a moving encoder, an average and a refit: all that a checkpoint carries.
 EVERYTHING = (
@@ -34,23 +32,6 @@ def weights(run):
 def unbroken(phantom_dataset, tmp_path_factory):
     paths = [f"data={phantom_dataset}", f"output={tmp_path_factory.mktemp('unbroken')}/run"]
     return train_local(load_settings("debug", [*paths, *EVERYTHING])).run
-
-
-@pytest.fixture
-def interrupt(monkeypatch):
-    def run(settings, after_steps):
-        update, steps = Trainer._update, itertools.count()
-
-        def counted(self):
-            if next(steps) == after_steps:
-                raise KeyboardInterrupt
-            update(self)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Trainer, "_update", counted)
-            train_local(settings)
-
-    return run
 
 
 @pytest.mark.slow

@@ -12,13 +12,16 @@ import repsnet
 from repsnet.data.dataset import Dataset
 from repsnet.data.ingest import ingest
 from repsnet.data.phantom_series import write_series_phantoms
+from repsnet.data.schema import Study, StudyImage
 from repsnet.distributed import DistContext
 from repsnet.imaging.model_input import model_input
 from repsnet.imaging.opening import open_study
+from repsnet.imaging.sampling import uniform_sample
 from repsnet.inference.metadata import load_model, open_model
 from repsnet.models.families import family_of
 from repsnet.models.image_features import ImageFeatures
 from repsnet.orchestration.features import cache_features
+from repsnet.retrieval.entries import entries_of
 from repsnet.settings.load import load_settings
 from repsnet.training.memory_estimate import MemoryEstimator
 from repsnet.training.recipe import build_components
@@ -121,7 +124,10 @@ def test_a_file_a_dataset_and_a_pool_passed_on_as_bytes_give_the_same_tokens(run
         pool = features.pool(read, state)
         pool.add(squares[start : start + 8])
         state = pool.to_bytes()
-    whole, [folded] = features.of_input(read), features.of_pools([features.pool(read, state)])
+    pools = features.pool(read), features.pool(read, state)
+    for start in range(0, LENGTH, 8):
+        pools[0].add(squares[start : start + 8])
+    [whole], [folded] = (features.of_pools([one]) for one in pools)
     stored = features.of_studies(data, [study])
     assert folded.layouts == whole.layouts and torch.equal(folded.tokens, whole.tokens)
     assert stored.layouts[0].roles == whole.layouts[0].roles and stored.counts[0] <= 16
@@ -146,7 +152,7 @@ def test_a_training_study_is_scored_without_its_own_answers(marked):
     features, data = parts.model.image_features, parts.data.dataset
     studies = [next(data.cases(split)).study for split in ("train", "validation")]
     during = features.of_studies(data, studies).layouts
-    features.score_with(parts.model.slice_scorer)
+    features.scanner.score_with(parts.model.slice_scorer)
     after = features.of_studies(data, studies).layouts
     assert during[0].evidence != after[0].evidence and during[1] == after[1]
 
@@ -167,12 +173,34 @@ def test_the_cache_keeps_windows_apart_and_a_few_tokens_of_each_slice(volumes, t
     cache = f"train.feature_cache={tmp_path}"
     parts = built("debug", volumes, cache, "model.vision.grid=14")
     study, model = parts.data.samples[0].study, parts.model
-    assert not model.image_features.unscanned([study]) + model.image_features.missing([study])
-    assert model.image_features.spots(None, study).shape[:2] == (SLICES, 16)
+    scanner = model.image_features.scanner
+    assert not scanner.unscanned([study]) + model.image_features.missing([study])
+    assert scanner.spots(None, study).shape[:2] == (SLICES, 16)
     settings = load_settings(model.settings, {"images.windows": ["brain"]})
     other = ImageFeatures(model.vision, settings, scorer=model.slice_scorer)
-    assert other.unscanned([study]) == [study]
+    assert other.scanner.unscanned([study]) == [study]
     assert len(ImageFeatures(model.vision, settings).missing([study])) == 16
+
+
+def test_statistics_are_fitted_to_all_seen_slices_without_holding_them_all(marked):
+    parts = built("debug", marked)
+    model, studies = parts.model, [one.study for one in parts.data.samples]
+    images = model.image_features.of_studies(parts.data.dataset, studies)
+    regions = images.tokens[images.mask][:, 1:].flatten(0, 1)
+    spread = regions.std(dim=0, correction=0)
+    torch.testing.assert_close(model.standardiser.region_mean, regions.mean(dim=0))
+    torch.testing.assert_close(model.standardiser.region_std, spread.clamp(0.1 * spread.mean()))
+    held = [len(one) for one in parts.data.sampled_tokens(model.image_features, 256)]
+    assert max(held) <= 8 * 16 < sum(held) == sum(images.counts)
+
+
+def test_a_series_is_known_again_by_the_sixteen_slices_that_a_release_stored_of_it(volumes):
+    case = next(Dataset(volumes / "data").cases())
+    stored = tuple(
+        StudyImage(one.picture) for one in uniform_sample(case.study.series[0].slices, 16)
+    )
+    released = replace(case, study=Study("another id", stored))
+    assert entries_of([case])[0].images == entries_of([released])[0].images
 
 
 @pytest.mark.long

@@ -40,9 +40,8 @@ class BilinearAttention(nn.Module):
         self.word_values = nn.ModuleList(nn.Linear(width, width) for _ in range(glimpses))
         self.outputs = nn.ModuleList(nn.Linear(width, width) for _ in range(glimpses))
         self.dropout = nn.Dropout(dropout)
-        self.earlier = (
-            nn.Parameter(0.3 * torch.randn(sides)) if earlier else None
-        )  # marks its images
+        # Tells the earlier study's images from today's.
+        self.earlier = nn.Parameter(0.3 * torch.randn(sides)) if earlier else None
 
     def forward(
         self,

@@ -20,7 +20,7 @@ from repsnet.models.slice_scorer import SliceScorer
 
 
 class GradCam:
-    """For one study. Each question gets a pass of its own, so no map depends on the batch."""
+    """For one study. Answering keeps no gradients, so each question gets another pass."""
 
     def __init__(
         self, network: Network, images: ImageTokens, context: str | None, findings: Findings

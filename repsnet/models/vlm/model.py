@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from repsnet.data.schema import Case, Kind
 from repsnet.errors import RepsNetError
-from repsnet.models.batch import Batch, StepContext, TrainData, batched, evenly_spaced
+from repsnet.models.batch import Batch, StepContext, TrainData
 from repsnet.models.calibration import ClassifierLogits
 from repsnet.models.decoding import Hypothesis, Streamer, beam_search
 from repsnet.models.image_tokens import ImageTokens
@@ -167,9 +167,7 @@ class Vlm(Model[Encoded, VlmTargets]):
     def prepare(self, data: TrainData) -> list[str]:
         if self.adapter and not self.adapter.weight.any():  # a warm start keeps its statistics
             wanted = min(256, _STATISTICS_TOKENS // self.vision.regions + 2)
-            studies = (sample.study for sample in evenly_spaced(data.samples, wanted))
-            read = [self.image_features.of_studies(data.dataset, one) for one in batched(studies)]
-            self.adapter.fit(torch.cat([one.tokens[one.mask][:, 1:] for one in read]))
+            self.adapter.fit(one[:, 1:] for one in data.sampled_tokens(self.image_features, wanted))
         return self._length_warnings(data)
 
     def _length_warnings(self, data: TrainData) -> list[str]:

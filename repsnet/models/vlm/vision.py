@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import torch
@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from repsnet.errors import RepsNetError
+from repsnet.models.image_tokens import Moments
 from repsnet.models.vlm.base import Base
 from repsnet.models.vlm.chat import Chat
 
@@ -89,11 +90,14 @@ class ImageAdapter(nn.Module):
         self.std = nn.Buffer(torch.ones(channels))
         self.scale = nn.Buffer(torch.ones(()))  # of the tokens, which differs between bases
 
-    def fit(self, tokens: Tensor) -> None:
-        """From (images, regions, channels)."""
-        self.mean.copy_(tokens.mean(dim=0))
-        spread = (tokens - self.mean).square().mean(dim=(0, 1)).sqrt()
-        self.scale.copy_(tokens.square().mean().sqrt())
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """From (images, regions, channels) at a time."""
+        moments = Moments()
+        for tokens in batches:
+            moments.add(tokens.float())
+        self.mean.copy_(moments.mean)
+        spread = moments.variance.mean(dim=0).sqrt()
+        self.scale.copy_((moments.variance + moments.mean**2).mean().sqrt())
         # Where the sample hardly varies, the next image must not explode.
         self.std.copy_(spread.clamp(min=max(0.01 * float(self.scale), 1e-6)))
 
