@@ -179,7 +179,7 @@ class _Revision:
             return False
         if plan is None or checker.labeller is None:
             return True
-        if denied & plan.present.keys():
+        if (denied | checker.labeller.conflicts(sentence)) & plan.present.keys():
             return False
         if checker.labeller.compares(sentence):
             if not checker.labeller.compares_only(sentence, plan.changes):
@@ -225,9 +225,8 @@ class _Revision:
                 self.add(self._checker.word(finding, statement))
 
     def add_missing_resolutions(self) -> None:
-        for finding in sorted(
-            self._plan.resolved - self.resolved - self.stated if self._plan else ()
-        ):
+        planned = self._plan.resolved if self._plan else _NONE
+        for finding in sorted(planned - self.resolved - self.stated):
             if sentence := self._checker.word_resolution(finding):
                 self.add(sentence)
 

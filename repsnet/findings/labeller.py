@@ -32,6 +32,11 @@ class Labeller:
         self._placeholders = rules.matcher(vocabulary.placeholders, "placeholders")
         self._unsupported = rules.matcher(vocabulary.unsupported, "unsupported")
         self._question_words = rules.matcher(vocabulary.question_words, "question_words")
+        self._conflicts = {
+            one.name: rules.matcher(one.conflicts, f"{one.name}, conflicts")
+            for one in vocabulary.findings
+            if one.conflicts
+        }
         self._rewrites = [
             (rules.matcher(rewrite.phrases, f"rewrites, entry {number}"), rewrite.to)
             for number, rewrite in enumerate(vocabulary.rewrites, 1)
@@ -84,6 +89,11 @@ class Labeller:
             if combined := self._reader.combined(attribute, given):
                 found[finding][attribute] = combined
         return found
+
+    def conflicts(self, sentence: str) -> frozenset[str]:
+        """The findings that the sentence cannot stand beside, though it does not deny them."""
+        folded = fold(sentence)
+        return frozenset(name for name, one in self._conflicts.items() if one.spans(folded))
 
     def changes(self, text: str) -> dict[str, Change]:
         """How each finding has changed, where the text says one thing. A resolved one is absent."""

@@ -93,6 +93,7 @@ class Finding(_YamlModel):
     question: Text = ""  # the name and a question mark, if left out
     synonyms: Phrases = []  # the name is always one
     lookalikes: Phrases = []  # a synonym that overlaps one of these is about something else
+    conflicts: Phrases = []  # do not deny it, yet cannot stand in a draft that states it
     outline: Outline | None = None
     attributes: Phrases | None = None  # those that apply; all, if left out
     groups: Phrases = []
@@ -101,6 +102,7 @@ class Finding(_YamlModel):
     plural: Text | None = None  # the phrase for a combined value, such as bilateral
     statement: Text | None = None  # in place of the vocabulary's, for `phrase`
     denial: Text | None = None
+    resolution: Text | None = None  # that it has gone since the earlier study
 
     @classmethod
     def _expanded(cls, data: Any) -> Any:
@@ -297,8 +299,8 @@ def _wrong_names(vocabulary: "FindingsVocabulary") -> Iterator[_Problem]:
         yield from unknown(f"{where}, attributes", finding.attributes or [], vocabulary.attributes)
         slots = SLOT.findall(f"{finding.phrase} {finding.plural}")
         yield from unknown(f"{where}, phrase", slots, vocabulary.attributes)
-        slots = SLOT.findall(f"{finding.statement} {finding.denial}")
-        yield from unknown(f"{where}, statement or denial", slots, ["finding"])
+        slots = SLOT.findall(f"{finding.statement} {finding.denial} {finding.resolution}")
+        yield from unknown(f"{where}, statement, denial or resolution", slots, ["finding"])
     yield from unknown("wording", SLOT.findall(" ".join(_frames(vocabulary.wording))), ["finding"])
     for number, normal in enumerate(vocabulary.normal_statements, 1):
         where = f"normal_statements, entry {number}, rules_out"

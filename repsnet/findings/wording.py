@@ -50,8 +50,9 @@ def denials(vocabulary: FindingsVocabulary, name: str) -> Iterator[str]:
 
 def resolutions(vocabulary: FindingsVocabulary, name: str) -> Iterator[str]:
     """Ways to say that a finding has resolved, the best first."""
-    frames: list[str | None] = [*_change_frames(vocabulary, "resolved")]
-    return _sentences(frames, _phrases(vocabulary.finding(name)), {})
+    finding = vocabulary.finding(name)
+    frames = [finding.resolution, *_change_frames(vocabulary, "resolved")]
+    return _sentences(frames, _phrases(finding), {})
 
 
 def tidied(text: str) -> str:

@@ -62,6 +62,12 @@ def plan_with(changes):
             {TUBE: "resolved", EFFUSION: "worse"},
         ),
         ("The pneumothorax is no longer seen.", {AIR: "resolved"}),
+        ("The effusion is no larger.", {EFFUSION: "unchanged"}),
+        ("The effusion is not significantly smaller than before.", {EFFUSION: "unchanged"}),
+        ("The effusion is not improving.", {EFFUSION: "unchanged"}),
+        ("New effusion. Follow up to ensure resolution of the effusion.", {EFFUSION: "new"}),
+        ("The effusion is not new.", {}),
+        ("The left effusion is no larger than the right.", {}),
         ("No new effusion.", {}),
         ("The effusion has not resolved.", {}),
         ("The mediastinum is stable. There is an effusion.", {}),
@@ -170,3 +176,15 @@ def test_any_text_comes_to_state_the_planned_changes_and_none_without_an_earlier
     assert CHECKER.revise(compared, plan, earlier=True).text == compared
     for own in (plan, None):
         assert not CHEST.compares(CHECKER.revise(text, own).text)
+
+
+def test_a_device_is_removed_and_does_not_resolve():
+    draft = CHECKER.revise(NORMAL, plan_with({TUBE: "resolved"}), earlier=True).text
+    assert draft == f"The support device has been removed. {NORMAL}"
+
+
+def test_the_lungs_are_not_called_well_expanded_beside_a_pneumothorax():
+    normal = "The lungs are clear and well expanded."
+    assert normal not in CHECKER.revise(normal, plan_with({AIR: None})).text
+    assert normal in CHECKER.revise(normal, plan_with({HEART: None})).text
+    assert AIR not in CHEST.denied(normal)

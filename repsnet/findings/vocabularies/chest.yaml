@@ -166,6 +166,7 @@ findings:
     code: {system: SCT, value: '36118008', meaning: Pneumothorax}
     groups: [core]
     synonyms: '/(hydro|ha?emo)?pneumothora(x|ces|xes)|pleural air/'
+    conflicts: '/lungs {verb} (\w+,? ){0,3}(well|normally|fully) (expanded|inflated|aerated)/'
     attributes: [size, side]
     phrase: '{size} {side} pneumothorax'
     plural: '{size} {side} pneumothoraces'
@@ -212,6 +213,7 @@ findings:
     phrase: '{side} support device'
     plural: '{side} support devices'
     statement: A {finding} is in place.
+    resolution: The {finding} has been removed.
 
   - name: Granuloma
     question: Is there a granuloma or granulomatous disease?
@@ -507,7 +509,7 @@ comparisons:
   - '/(has|have) (\w+ )?(in|de)creased|(in|de)creased? (in size|from)/'
 changes:
   new:
-    - '/{has_been}new(ly)?{since}|(?<=interval )(development|appearance|placement)|(has|have) developed(?= since| in the interval)/'
+    - '/{has_been}(?<!\bnot (\w+ )?)new(ly)?{since}|(?<=interval )(development|appearance|placement)|(has|have) developed(?= since| in the interval)/'
   worse:
     - '/{has_been}(worse(?! than (the |on the )?(left|right)| on the (left|right))|worsen(ed|ing)|increasing|enlarging|progress(ed|ion)|{grown}){since}/'
     - '/{has_been}{predicate}larger(?! on the| than (the |on the )?(left|right)){since}/'
@@ -518,8 +520,9 @@ changes:
   unchanged:
     - '/{has_been}(stable|unchanged|similar(?= (to {earlier}|in appearance))){since}/'
     - '/{has_been}(no|not|without) (\w+ ){0,2}(changed?|wors(e|ened|ening)|improv(ed|ement)|progress(ed|ion)|{grown}|{shrunk}){since}/'
+    - '/{has_been}(no|not) (any |\w+ly )?(larger|smaller|better(?! (seen|evaluated|visualized))|(improv|enlarg|increas|decreas|resolv)ing)(?! on the| than (the |on the )?(left|right)){since}/'
   resolved:
-    - '/{has_been}(resolved|resolution(?= of)|removed|removal|no longer( \w+)?){since}/'
+    - '/{has_been}(resolved|(?<!\b(ensure|assure|document|confirm|demonstrate|assess|for|to|until) (\w+ )?)resolution(?= of)|removed|removal|no longer( \w+)?){since}/'
 # Applied in this order.
 rewrites:
   - phrases:
