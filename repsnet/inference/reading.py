@@ -56,9 +56,7 @@ class StudyReader:
             unusable = "this model was trained without any"
         elif study.earlier:
             earlier = yield from self.pooled(study.earlier)
-            known = self._card.modalities
-            if known and (others := earlier.modalities.difference(known)):
-                unusable = f"this model was trained on no {list_modalities(others)} images"
+            unusable = self._why_not_comparable(own.modalities, earlier.modalities)
         if unusable and (study.earlier or study.earlier_report):
             check_no_changes(given_answers(self._card.task, study.given).values())
             warnings.append(f"{NOT_COMPARED}: {unusable}.")
@@ -66,6 +64,14 @@ class StudyReader:
         if earlier:
             warnings += (f"Earlier study: {one}" for one in earlier.warnings)
         return Reading(study, own, earlier, warnings)
+
+    def _why_not_comparable(self, today: frozenset[str], earlier: frozenset[str]) -> str:
+        known = self._card.modalities
+        if known and (others := earlier.difference(known)):
+            return f"this model was trained on no {list_modalities(others)} images"
+        if today and earlier and today.isdisjoint(earlier):  # ingest links no such pair
+            return f"it is {list_modalities(earlier)}, and this study is {list_modalities(today)}"
+        return ""
 
     def pooled(self, images: Images) -> Generator[None, None, PooledStudy]:
         study, sampling = as_study(images), self._features.sampling

@@ -33,7 +33,7 @@ class Neighbour(BaseModel):
 class Heatmap(BaseModel):
     """Grad-CAM on a grid that covers one whole image. A study's strongest cell is 1."""
 
-    image: int  # its place among the images that the model saw
+    image: int  # its place among the images that the model saw, still images and slices alike
     rows: list[list[float]]
     series: int | None = None  # of a slice: this and `index` are as in `KeySlice`
     index: int = Field(default_factory=lambda own: own.get("image", 0))  # or a still's place

@@ -116,6 +116,20 @@ def test_an_earlier_study_of_another_modality_is_not_compared(folder, resolved):
 
 
 @pytest.mark.slow
+def test_a_radiograph_is_not_compared_with_a_ct_though_the_model_knows_both(folder, resolved):
+    predictor = Predictor.load(folder / "run")
+    predictor.card.modalities = ["CT", "DX"]
+    today, earlier = (resolved[name][0].copy() for name in ("images", "earlier"))
+    mark_modality(today, "DX")
+    mark_modality(earlier, "CT")
+    reply = predictor.answer(today, earlier=earlier)
+    assert f"{NOT_COMPARED}: it is CT, and this study is radiography." in reply.warnings
+    assert not reply.compared and not changes(predictor, reply)
+    mark_modality(earlier, "CR")
+    assert predictor.answer(today, earlier=earlier).compared
+
+
+@pytest.mark.slow
 def test_an_evaluation_scores_the_change_beside_its_controls(folder, comparer, tmp_path):
     scores = repsnet.evaluate(folder / "run", folder / "dataset", output=tmp_path / "scores")
     rows, labeller = from_parquet(read_bytes(scores.predictions)), comparer.card.task.labeller
