@@ -9,12 +9,13 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, password=None):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         initdb = shutil.which("initdb") or next(reversed(debian), None)
         assert initdb, "install PostgreSQL"
@@ -24,8 +25,12 @@ class Postgres:
             shutil.chown(folder, "nobody")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
-        self.url = f"postgresql://repsnet@127.0.0.1:{self._port}/postgres"
-        options = ["-Ddata", "-Urepsnet", "-Atrust", "-EUTF8", "--no-sync"]
+        user, access = "repsnet", ["-Atrust"]
+        if password:
+            (self.folder / "password").write_text(password)
+            user, access = f"repsnet:{quote(password)}", ["-Ascram-sha-256", "--pwfile=password"]
+        self.url = f"postgresql://{user}@127.0.0.1:{self._port}/postgres"
+        options = ["-Ddata", "-Urepsnet", *access, "-EUTF8", "--no-sync"]
         subprocess.run(
             [self._programs / "initdb", *options], check=True, stdout=subprocess.DEVNULL, **self._as
         )
@@ -49,9 +54,9 @@ class Postgres:
 
 
 @contextmanager
-def started_postgres():
+def started_postgres(password=None):
     with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
-        server = Postgres(folder)
+        server = Postgres(folder, password)
         server.start()
         try:
             yield server
