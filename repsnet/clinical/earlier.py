@@ -1,11 +1,11 @@
 """Which of a patient's studies is the earlier one, and what was reported of it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, or_, select, update
+from sqlalchemy import Connection, Row, delete, exists, or_, select, update
 
 from repsnet.clinical.database import Database
 from repsnet.clinical.rows import signed_report
@@ -20,8 +20,6 @@ from repsnet.imaging.dicom.series import Instance
 from repsnet.imaging.modality import tagged_modality
 
 Tags = Mapping[str, str]
-
-MATCHED_TAGS = ("IssuerOfPatientID", "BodyPartExamined", "Laterality", "ImageLaterality")
 
 _NO_IMAGES = {"SR", "PR", "KO", "DOC", "SEG", "REG"}  # among a study's modalities
 
@@ -55,28 +53,31 @@ def candidates(study: Sighting, others: Iterable[Sighting]) -> list[Sighting]:
         and other.tags.get("PatientID") == patient
         and other.tags["StudyInstanceUID"] != uid
         and is_before(other.tags, study.tags)
+        and not _is_one_examination(other.tags, study.tags)
         and _agree(_kinds(other.modalities), _kinds(study.modalities))
     ]
     return sorted(found, key=lambda other: _moment(other.tags), reverse=True)
 
 
+def _is_one_examination(one: Tags, other: Tags) -> bool:
+    """A scanner may file each view of an order as a study of its own."""
+    keywords = ("AccessionNumber", "StudyDate")
+    return all(one.get(keyword) and one[keyword] == other.get(keyword) for keyword in keywords)
+
+
 def is_comparable(study: Sequence[Instance], other: Sequence[Instance]) -> bool:
     """By the images' headers: one issuer, and one modality, body part and side where known."""
 
-    def values(*keywords: str) -> list[set[str]]:
-        return [
-            {it.tags[key].upper() for it in own for key in keywords if key in it.tags}
-            for own in (study, other)
-        ]
+    def known(value: Callable[[Instance], str | None]) -> list[set[str]]:
+        return [set(filter(None, map(value, own))) for own in (study, other)]
 
-    issuers = values("IssuerOfPatientID")
-    sides = [own & {"L", "R"} for own in values("Laterality", "ImageLaterality")]
+    issuers = known(lambda it: it.identity.get("IssuerOfPatientID"))
     return (
         bool(other)
         and issuers[0] == issuers[1]
-        and _agree(*(_kinds(it.modality for it in own) for own in (study, other)))
-        and _agree(*values("BodyPartExamined"))
-        and _agree(*sides)
+        and _agree(*map(_kinds, known(lambda it: it.modality)))
+        and _agree(*known(lambda it: it.body_part))
+        and _agree(*known(lambda it: it.side))
     )
 
 
@@ -141,8 +142,15 @@ def redraft_later(connection: Connection, study: Row[Any], due: datetime) -> Non
         connection.execute(again.where(studies.c.id.in_(later)))
 
 
-def forget_earlier(connection: Connection, *study_ids: int) -> None:
-    connection.execute(delete(earlier).where(earlier.c.study_id.in_(study_ids)))
-    connection.execute(
-        delete(pictures).where(pictures.c.study_id.in_(study_ids), pictures.c.earlier)
-    )
+def wrongly_compared(connection: Connection, listed: Mapping[str, Sighting]) -> list[int]:
+    """The studies whose earlier one the PACS now lists, by UID, as not hers or not before."""
+    own = studies.alias()
+    is_posted = exists().where(own.c.uid == earlier.c.uid, own.c.source == "posted")
+    query = select(studies.c.id, studies.c.tags, earlier.c.uid).join(earlier)
+    rows = connection.execute(query.where(earlier.c.uid.in_(listed), ~is_posted))
+    return [row.id for row in rows if not candidates(Sighting(row.tags), [listed[row.uid]])]
+
+
+def forget_earlier(connection: Connection, study_id: int) -> None:
+    connection.execute(delete(earlier).filter_by(study_id=study_id))
+    connection.execute(delete(pictures).filter_by(study_id=study_id, earlier=True))

@@ -8,10 +8,9 @@ from sqlalchemy import Connection, Row, delete, exists, insert, select, update
 
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.database import Database
-from repsnet.clinical.earlier import forget_earlier
 from repsnet.clinical.errors import NotFoundError
 from repsnet.clinical.schemas import Erased, User
-from repsnet.clinical.tables import audit, earlier, outbox, passed_over, studies
+from repsnet.clinical.tables import audit, outbox, passed_over, studies
 from repsnet.data.patients import patient_key
 from repsnet.errors import RepsNetError
 from repsnet.exports.content import one_line
@@ -52,13 +51,11 @@ def remove_patient(database: Database, trail: AuditTrail, patient_id: str, user:
         )
         for row in rows:
             trail.record(connection, user, "removed", row)
-        # Before the PACS corrected its patient, a study of hers may have been another's earlier.
-        uids = [row.uid for row in rows if row.patient_key == key]
-        copies = select(earlier.c.study_id).where(earlier.c.uid.in_(uids))
-        forget_earlier(connection, *connection.scalars(copies).all())
         _erase(database, connection, [row for row in rows if row.patient_key == key])
         # A study that was signed as hers and is now another's is listed afresh, with no report.
         connection.execute(delete(studies).where(studies.c.id.in_(ids)))
+        # Before the PACS corrected its patient, a study of hers may have been another's earlier.
+        uids = [row.uid for row in rows if row.patient_key == key]
         # The hash stays, so that a removal that was cut short can be run again.
         lines = update(audit).where(hers | audit.c.study_id.in_(ids) | audit.c.study_uid.in_(uids))
         connection.execute(lines.values(study_uid=None))

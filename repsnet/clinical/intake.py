@@ -6,13 +6,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, insert, select
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from repsnet.clinical import claims, watching
 from repsnet.clinical.audit import AuditTrail
 from repsnet.clinical.claims import Claim
 from repsnet.clinical.database import Database
-from repsnet.clinical.earlier import forget_earlier, redraft_later, stored_earlier
+from repsnet.clinical.earlier import forget_earlier, redraft_later, stored_earlier, wrongly_compared
 from repsnet.clinical.errors import ConflictError
 from repsnet.clinical.rows import change, identity_columns, study_row
 from repsnet.clinical.schemas import (
@@ -38,6 +38,11 @@ from repsnet.imaging.sources import GivenFile, Source, expand, natural_key, size
 
 _UID = "StudyInstanceUID"
 _IDENTITY = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
+_TIME = ("StudyDate", "StudyTime")
+_NOT_EARLIER = (
+    "This study was compared with one that the PACS now has under another patient, or at a later "
+    "time. Do not rely on that comparison."
+)
 _UNREAD = ("arriving", "drafted", "undrafted")
 
 
@@ -72,6 +77,25 @@ class Intake:
                     connection.execute(delete(studies).where(studies.c.id == study.id))
                 elif study.marker != marker:
                     self._follow(connection, study, one, quiet)
+        self._withdraw_earlier(by_uid)
+
+    def _withdraw_earlier(self, listed: Mapping[str, Sighting]) -> None:
+        """Whatever the later study's state. Most earlier studies are too old to be on the list."""
+        with self._database.reading() as connection:
+            wrong = wrongly_compared(connection, listed)
+        for study_id in wrong:
+            with self._database.writing() as connection:
+                locked = select(studies).where(studies.c.id == study_id).with_for_update()
+                study = connection.execute(locked).first()
+                if not study or study_id not in wrongly_compared(connection, listed):
+                    continue  # another replica was first
+                forget_earlier(connection, study_id)
+                images = stored_images(connection, study_id).model_dump()
+                noted = update(drafts).values(images=images | {"earlier_note": _NOT_EARLIER})
+                connection.execute(noted.where(drafts.c.study_id == study_id))
+                change(connection, study, revision=study.revision + 1)
+                if study.state != "signed":
+                    self._schedule(connection, study_row(connection, study_id), 0, drafted=None)
 
     def _follow(self, connection: Connection, study: Row[Any], one: Sighting, quiet: float) -> None:
         """Take the PACS's word, also for a study that was posted."""
@@ -171,7 +195,7 @@ class Intake:
             for table in (drafts, scores):
                 connection.execute(delete(table).where(table.c.study_id == study.id))
             if study.state != "signed":  # which keeps the earlier study that its signer saw
-                changed |= _keep_earlier(connection, study.id, draft)
+                changed |= _keep_earlier(connection, study, draft)
             report = draft.report and without_evidence(draft.report)
             images = draft.images.model_copy(update={"pictures": len(draft.pictures)})
             connection.execute(
@@ -232,7 +256,7 @@ class Intake:
             values["revision"] = study.revision + 1
         if tags.get("PatientID") != study.tags.get("PatientID"):
             forget_earlier(connection, study.id)
-        if differs:
+        if differs or any(tags.get(keyword) != study.tags.get(keyword) for keyword in _TIME):
             values["drafted"] = None  # its earlier study may be another now
         change(connection, study, **values, due=due, claim=None, attempts=0)
         return due
@@ -260,7 +284,20 @@ def _to_keep(sent: Sequence[Source], origin: StudyIdentity) -> list[tuple[str, S
     for _, file in kept:
         with file.open() as stream:
             _check_size(size := size + size_of(stream))
+    _check_uids(kept)
     return kept
+
+
+def _check_uids(images: Sequence[tuple[str, Source]]) -> None:
+    """Some anonymisers give every slice one UID, and each would replace the one before."""
+    firsts: dict[str, Source] = {}
+    for uid, file in images:
+        first = firsts.setdefault(uid, file)
+        if uid and first is not file and first.read() != file.read():
+            raise RepsNetError(
+                f"{first.name} and {file.name} differ, but have one SOPInstanceUID. Leave one out, "
+                "or export them with a UID each."
+            )
 
 
 def _image_header(file: Source) -> Instance | None:
@@ -275,14 +312,15 @@ def _check_size(size: int) -> None:
         raise RepsNetError(f"image: the worklist keeps {most} MiB of a study's files. {POST_LESS}.")
 
 
-def _keep_earlier(connection: Connection, study_id: int, draft: Draft) -> bool:
+def _keep_earlier(connection: Connection, study: Row[Any], draft: Draft) -> bool:
     """Whether a reader would see another earlier study, or other images or text of it."""
-    old, new = stored_earlier(connection, study_id), draft.earlier
-    forget_earlier(connection, study_id)
+    old, new = stored_earlier(connection, study.id), draft.earlier
+    forget_earlier(connection, study.id)
     if new:
-        row = {"study_id": study_id, "uid": new.uid, "document": new.model_dump_json()}
-        connection.execute(insert(earlier), row)
-        _keep_pictures(connection, study_id, draft.earlier_pictures, of_earlier=True)
+        since = old.since if old and old.uid == new.uid else study.revision + 1
+        stored = new.model_copy(update={"since": since}).model_dump_json()
+        connection.execute(insert(earlier).values(study_id=study.id, uid=new.uid, document=stored))
+        _keep_pictures(connection, study.id, draft.earlier_pictures, of_earlier=True)
     before, now = (it and (it.uid, it.images.marker, it.report) for it in (old, new))
     return before != now
 

@@ -115,7 +115,7 @@ class Images(BaseModel):
     series: list[StoredSeries] = []
     frames: int = 0
     all_dicom: bool = True
-    earlier_note: str = ""  # why the patient's earlier study could not be read
+    earlier_note: str = ""  # why it has no earlier study, although the patient may have one
 
 
 class Earlier(BaseModel):
@@ -127,6 +127,7 @@ class Earlier(BaseModel):
     images: Images
     report: str | None = None
     report_source: Literal["worklist", "pacs"] | None = None
+    since: int = 0  # the later study's first revision to have this one
 
 
 class Delivery(BaseModel):
@@ -151,6 +152,7 @@ class Opened(BaseModel):
     images: Images
     draft: StudyReport | None  # of the present images
     work: ReviewedReport | None  # as last saved or signed; while `late`, of earlier images
+    other_earlier: bool  # `work` was saved beside another earlier study than today's, or none
     signed: SignedReport | None
     deliveries: list[Delivery]
 

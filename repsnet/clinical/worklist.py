@@ -112,7 +112,7 @@ class Worklist:
             study = study_row(connection, study_id, lock=True)
             self.audit.record(connection, user, "opened", study)
             draft = connection.scalar(select(drafts.c.report).where(drafts.c.study_id == study.id))
-            work = _work(connection, study)
+            work, before = _work(connection, study), stored_earlier(connection, study.id)
             return Opened(
                 entry=listing.entries(connection, [study])[0],
                 version=study.version,
@@ -121,6 +121,7 @@ class Worklist:
                 images=stored_images(connection, study.id),
                 draft=StudyReport.model_validate_json(draft) if draft else None,
                 work=ReviewedReport.model_validate_json(work) if work else None,
+                other_earlier=bool(work and before and study.seen < before.since),
                 signed=signed_report(connection, study.id),
                 deliveries=self.outbox.of_study(connection, study.id),
             )

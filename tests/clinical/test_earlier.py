@@ -21,6 +21,8 @@ from .desk import ANN, amend, arrive, drafted, reviewed, set_clock, sighting, si
         ({"StudyDate": ""}, False),
         ({"StudyTime": "09", "modality": "CT"}, False),
         ({"StudyTime": "09", "PatientID": "0P1"}, False),
+        ({"StudyTime": "09", "AccessionNumber": "A1"}, False),
+        ({"StudyDate": "2024-01-30", "AccessionNumber": "A1"}, True),
     ],
 )
 def test_only_what_is_surely_hers_and_surely_before_is_a_candidate(tags, taken):
@@ -67,6 +69,45 @@ def test_a_study_that_is_now_another_patients_loses_its_earlier_one_at_once(work
     worklist.intake.sighted([sighting(2, PatientID="OTHER")], 60)
     with pytest.raises(NotFoundError):
         worklist.pictures(follow_up[1], ANN, worklist.open(follow_up[1], ANN).revision, True)
+
+
+@pytest.mark.parametrize("state", ["editing", "signed"])
+@pytest.mark.parametrize("correction", [{"PatientID": "OTHER"}, {"StudyDate": "2024-07-01"}])
+def test_an_earlier_study_that_the_pacs_corrects_is_withdrawn_although_it_is_not_listed(
+    worklist, state, correction
+):
+    today = arrive(worklist, 2, PatientID="P1", StudyDate="2024-06-01")
+    worklist.intake.pass_over(["1.2.1"])
+    seen = {"version": 0, "revision": compare(worklist, today)}
+    if state == "signed":
+        sign(worklist, today)
+    else:
+        worklist.save(today, ANN, reviewed(), **seen)
+    worklist.intake.sighted([sighting(1)], 0, recent=False)
+    assert worklist.earlier(today) and not worklist.entry(today).late
+    for _ in range(2):
+        worklist.intake.sighted([sighting(1, **correction)], 0, recent=False)
+    opened = worklist.open(today, ANN)
+    assert worklist.earlier(today) is None and "Do not rely" in opened.images.earlier_note
+    assert (opened.revision, opened.entry.late) == (seen["revision"] + 1, True)
+    assert [entry.id for entry in worklist.page().items] == [today]
+    assert bool(worklist.intake.claim(pacs=True)) == (state == "editing")
+
+
+def test_a_study_whose_date_is_corrected_looks_for_its_earlier_one_again(worklist, follow_up):
+    worklist.intake.sighted([sighting(2, PatientID="P1", StudyDate="2020-06-01")], 0)
+    assert not worklist.intake.is_current(worklist.intake.claim(pacs=True), "1")
+
+
+def test_saved_work_says_when_it_was_done_beside_another_earlier_study(worklist, follow_up):
+    today = follow_up[1]
+    worklist.save(today, ANN, reviewed(), version=0, revision=2)
+    compare(worklist, today)
+    assert not worklist.open(today, ANN).other_earlier
+    revision = compare(worklist, today, "1.2.9")
+    assert worklist.open(today, ANN).other_earlier
+    worklist.save(today, ANN, reviewed(), version=1, revision=revision)
+    assert not worklist.open(today, ANN).other_earlier
 
 
 def test_a_removal_finds_her_study_where_it_was_taken_for_anothers_earlier_one(worklist, follow_up):

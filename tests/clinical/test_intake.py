@@ -67,3 +67,11 @@ def test_the_pacs_takes_over_a_posted_study_unless_it_is_another_patients(workli
     ]
     sign(worklist, 2)
     assert [it.destination for it in worklist.open(2, ANN).deliveries] == ["ris"]
+
+
+def test_posted_images_that_share_a_uid_are_refused_rather_than_lost(worklist, tmp_path):
+    [study] = write_dicom_phantoms(tmp_path, 1, size=32)
+    first = study.files[0].read_bytes()
+    with pytest.raises(RepsNetError, match="a and b differ, but have one SOPInstanceUID"):
+        worklist.intake.post([(first, "a"), (first[:-2] + b"ab", "b")], ANN)
+    assert worklist.intake.post([(first, "a"), (first, "its copy")], ANN)

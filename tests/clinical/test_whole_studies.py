@@ -389,6 +389,18 @@ def test_an_earlier_study_that_comes_late_or_is_signed_here_is_followed_and_lear
     assert links == ["", OLD_REPORT]
 
 
+def test_a_posted_study_is_the_earlier_one_although_the_pacs_has_only_its_report(
+    desk, store, orthanc, pair
+):
+    old, new = pair
+    with desk:
+        posted = desk.post("/v1/studies", files=parts(old.files)).json()["id"]
+        until(lambda: store.open(posted, ANN).draft)
+        orthanc.send(as_verified_sr(sign(store, posted, reviewed(OLD_REPORT))), *new.files)
+        found = store.earlier(drafted(store, new.accession).entry.id)
+    assert found and (found.posted, found.report) == (posted, OLD_REPORT)
+
+
 @pytest.mark.parametrize("fault", ["search", "damage", "name"])
 def test_an_earlier_study_that_cannot_be_read_gives_a_draft_that_says_so(
     desk, store, orthanc, whole_model, pair, monkeypatch, fault

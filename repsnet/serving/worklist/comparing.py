@@ -61,13 +61,13 @@ class EarlierFinder:
         return None
 
     def _candidates(self, own: Sighting) -> list[tuple[Sighting, int | None]]:
-        """Each with the id under which it was posted, unless the PACS has it."""
+        """Each with its id if it was posted: then the PACS may have no more than its report."""
         if not (patient := earlier.patient_of(own.tags)) or not own.tags.get("StudyDate"):
             return []
         posted = earlier.posted_studies(self._worklist.database, patient)
         archived = map(sighting_of, self._pacs.studies_of(patient) if self._pacs else ())
         listed: list[tuple[int | None, Sighting]]
-        listed = [*posted.items(), *((None, it) for it in archived)]
+        listed = [*((None, it) for it in archived), *posted.items()]
         by_uid = {it.tags["StudyInstanceUID"]: (it, place) for place, it in listed}
         found = earlier.candidates(own, [it for it, _ in by_uid.values()])[:_MOST_CANDIDATES]
         return [by_uid[it.tags["StudyInstanceUID"]] for it in found]
@@ -75,7 +75,7 @@ class EarlierFinder:
     async def _probed(self, contents: Iterable[bytes]) -> list[Instance]:
         async with spooled(contents) as files:
             try:
-                return _headers(await self._decoder.open(files, TAGS)) if files else []
+                return _headers(await self._decoder.open(files)) if files else []
             except NoImageError:
                 return []
 

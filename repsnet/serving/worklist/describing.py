@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from repsnet.clinical.earlier import MATCHED_TAGS
 from repsnet.clinical.schemas import Images, StoredSeries, marker_of
 from repsnet.exports.signed import ImageReference
 from repsnet.exports.study_identity import StudyIdentity, origin_of
 from repsnet.serving.decoding import OpenedStudy, UploadDecoder
 from repsnet.serving.review.pictures import frames_in, outlines
 
-TAGS = ("SOPClassUID", *MATCHED_TAGS)  # to open a study with
+TAGS = ("SOPClassUID",)  # to open a study with
 
 
 def images_marker(uids: Sequence[str], patient_id: str) -> str:

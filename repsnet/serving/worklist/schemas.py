@@ -92,7 +92,7 @@ class StoredEarlier(ShownEarlier):
 
 class StoredPictures(ShownStudy, ShownWindows):
     earlier: StoredEarlier | None
-    earlier_note: str = Field(description="Why the patient's earlier study could not be read.")
+    earlier_note: str = Field(description="Why it has none, although the patient may have one.")
 
 
 class Preview(BaseModel):

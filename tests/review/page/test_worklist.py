@@ -17,6 +17,9 @@ from repsnet.clinical.worklist import Worklist
 from repsnet.serving.routes import build_app
 from repsnet.serving.worklist.config import WorklistConfig
 
+from ...clinical.desk import ANN
+from ...clinical.waiting import until
+
 pytestmark = pytest.mark.slow
 
 KEY = "a-key-for-the-tests"
@@ -36,9 +39,12 @@ class Department:
             for answer in reply.answers:
                 if answer.finding and answer.finding.name == "Pleural Effusion" and self.effusions:
                     answer.finding.probability = self.effusions.pop(0)
+            reply.compared = bool(queries[0].earlier)
             return [reply]
 
         model = SimpleNamespace(**vars(chest) | {"answer_all": answer_all})
+        task = chest.card.task.model_copy(update={"uses_earlier": True})
+        model.card = SimpleNamespace(**vars(chest.card) | {"task": task})
         model.answer_in_steps = lambda query, _: answer_all([query])
         deaf = stack.enter_context(socket.socket())
         deaf.bind(("127.0.0.1", 0))
@@ -346,3 +352,22 @@ def test_a_listed_volume_scrolls_beside_its_earlier_one_which_the_next_study_lac
     expect(page).not_to_have_url(re.compile(f"={study}$"))
     expect(page.locator("#earlier-pane")).to_be_hidden()
     assert page.locator("#earlier-picture").evaluate("canvas => canvas.width") == 0
+
+
+def test_a_named_change_is_shown_for_signing_and_goes_with_its_earlier_study(new_department, page):
+    department, change = new_department(), page.get_by_label("Change: Cardiomegaly")
+    hers = {"PatientID": "HERS", "PatientName": "Her^Name"}
+    department.post(1, **hers, StudyDate="20200101")
+    department.post(2, **hers)
+    page.goto(f"{department.url}review?study=2")
+    change.select_option("worse")
+    saved(page)
+    page.locator("#sign").click()
+    expect(page.locator("#sign-report")).to_contain_text("Cardiomegaly: possible, worse")
+    department.post(3, **hers, StudyDate="20230101")
+    department.store.intake.redraft(2, ANN)
+    until(lambda: department.store.earlier(2).uid == "1.2.3")
+    page.reload()
+    expect(page.locator("#earlier-date")).to_have_text("2023-01-01")
+    expect(change).to_have_value("not compared")
+    expect(page.locator("#texts .prose")).not_to_contain_text("worse")

@@ -98,12 +98,12 @@ function describe({ entry, signed, draft }, uncompared) {
   const since = `since this report was ${signed ? "signed" : "begun"}`;
   const signedFor = signed && words.patient(signed.tags);
   const notes = [
-    late && `Its images or its patient's details have changed ${since}. Check all of them.`,
+    late && `Its images, its patient's details or its earlier study have changed ${since}. Check them.`,
     signed && signedFor !== words.patient(tags) && `This report was signed for ${signedFor}.`,
     !signed && state === "arriving" && (note || "This study is still arriving."),
     !signed && state !== "arriving" && note && `There is no draft. ${note}`,
     state === "editing" && editor !== user.name && `${editor} has begun this report.`,
-    !signed && !draft?.warnings.includes(uncompared) && uncompared,
+    (signed ? late : !draft?.warnings.includes(uncompared)) && uncompared,
   ];
   $("notes").replaceChildren(...notes.filter(Boolean).map((text) => el("li", {}, text)));
 }

@@ -21,6 +21,7 @@ export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 export const counted = (count, one, many = `${one}s`) => `${count} ${count === 1 ? one : many}`;
 export const when = (time) => TIME.format(new Date(time));
 export const heading = (title) => (/[?:.]$/.test(title) ? title : `${title}:`);
+export const statusText = ({ status, change }) => [status, change].filter(Boolean).join(", ");
 export const documentName = (number) => (number ? `Addendum ${number}` : "Report");
 
 // "Müller^Zoë" is "Müller, Zoë". After a "=" comes the same name in another script.

@@ -2,7 +2,7 @@
 
 import { post } from "./account.js";
 import { $, button, confirmed, el, hint } from "./dom.js";
-import { documentName, heading, patient, when } from "./entries.js";
+import { documentName, heading, patient, statusText, when } from "./entries.js";
 
 const CONTRADICTION = "The text contradicts";
 
@@ -79,7 +79,7 @@ function content({ sections, findings }) {
   const answers = sections.filter((it) => it.kind !== "open");
   return [
     ...texts.flatMap((it) => [el("h3", {}, it.title), prose(it.text)]),
-    ...findings.map((it) => line(heading(it.title), it.status)),
+    ...findings.map((it) => line(heading(it.title), statusText(it))),
     ...answers.map((it) => line(heading(it.title), it.text)),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { post } from "./account.js";
 import { $ } from "./dom.js";
-import { heading } from "./entries.js";
+import { heading, statusText } from "./entries.js";
 import { Saver } from "./saver.js";
 import { newSection } from "./sheet.js";
 import { showFound } from "./similar.js";
@@ -48,8 +48,8 @@ export class StoredStudy extends Study {
 
   // Saved work goes over to a newer draft, unless some of it would have no place there.
   begin() {
-    const { draft, work } = this.opened;
-    const same = Boolean(draft && work) && isDraftOf(work, draft);
+    const { draft, work, other_earlier } = this.opened;
+    const same = Boolean(draft && work) && !other_earlier && isDraftOf(work, draft);
     let [report, sections] = this.#sectionsOf(same ? draft : (work ?? draft ?? UNDRAFTED));
     work?.sections.forEach((saved, at) => (sections[at].restore(saved), sections[at].show()));
     const newer = draft && work && !same && this.#sectionsOf(draft);
@@ -62,6 +62,8 @@ export class StoredStudy extends Study {
 
   #sectionsOf(source) {
     const report = { ...source, ...this.inputs, series: this.opened.draft?.series };
+    // A change that the reader named beside another study does not go over to the new draft.
+    if (source === this.opened.work && source.compared && this.opened.other_earlier) report.earlier = {};
     const onChange = (answers) => this.changed(answers);
     return [report, source.sections.map((it) => newSection(it.title, it.answer, report, onChange))];
   }
@@ -91,8 +93,7 @@ export class StoredStudy extends Study {
 
   // What the reader wrote and chose, as plain text.
   get written() {
-    const decided = (it) => [it.status, it.change].filter(Boolean).join(", ");
-    const said = (it) => `${heading(it.title)} ${it.answer.finding ? decided(it) : it.correction}`;
+    const said = (it) => `${heading(it.title)} ${it.answer.finding ? statusText(it) : it.correction}`;
     return this.sections.filter((it) => it.correction !== null).map(said).join("\n");
   }
 
