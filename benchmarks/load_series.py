@@ -41,11 +41,8 @@ def volume(folder: Path, slices: int) -> Path:
 
 def video(folder: Path, minutes: int) -> Path:
     """H.264 of 640 x 480 pixels at 30 frames a second."""
-    ffmpeg, piece, whole = (
-        ["ffmpeg", "-v", "error"],
-        folder / "piece.mp4",
-        folder / f"{minutes}.mp4",
-    )
+    ffmpeg = ["ffmpeg", "-v", "error"]
+    piece, whole = folder / "piece.mp4", folder / f"{minutes}.mp4"
     if not piece.exists():
         pattern = ["-f", "lavfi", "-i", f"testsrc2=s=640x480:r=30:d={SECONDS}"]
         subprocess.run([*ffmpeg, *pattern, "-preset", "veryfast", piece], check=True)
@@ -110,6 +107,7 @@ def main(folder: Path) -> None:
         small, worst = partial(ask, url, [next(longest.iterdir())]), 0
         alone = median(timed(small) for _ in range(9))
         idle = total_memory([server, *server.children(recursive=True)])
+        print(f"The idle server, with Ray, takes {idle / 1e6:,.0f} MB.\n")
         print("| request | MB sent | outcome | seconds | server's CPU seconds | MB above idle |")
         print("|---|---|---|---|---|---|")
         for name, (send, study) in requests.items():

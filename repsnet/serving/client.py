@@ -44,13 +44,14 @@ def ask(
 
 
 def _parts(field: str, paths: Sequence[Path]) -> list[tuple[str, tuple[str, Any]]]:
-    """Of a folder, the files that `predict` would read."""
+    """Of a folder, the files that `predict` would read. Their names keep series apart."""
     files = [
-        Path(file.name)
+        Path(file.name).absolute()
         for path in paths
         for file in (expand([path]) if path.is_dir() else [source_of(path)])
     ]
-    return [(field, (f"{file.parent.name}/{file.name}", _Lazy(file))) for file in files]
+    root = os.path.commonpath([file.parent for file in files]) if files else ""
+    return [(field, (f"./{file.relative_to(root).as_posix()}", _Lazy(file))) for file in files]
 
 
 class _Lazy:

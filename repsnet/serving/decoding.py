@@ -1,6 +1,7 @@
 """Every route's images: opened by their headers, and decoded as a stream in bounded memory."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -46,9 +47,11 @@ class UploadDecoder:
         self._series = ThreadPoolExecutor(2, "repsnet-series")
         self._taken, self._freed = 0, asyncio.Event()
 
-    async def open(self, files: Sequence[Source], tags: Sequence[str] = ()) -> OpenedStudy:
-        """`tags` are kept in the headers of its DICOM files."""
-        return await self.read(files, lambda: _opened(files, tags))
+    async def open(
+        self, files: Sequence[Source], tags: Sequence[str] = (), left_out: int = 0
+    ) -> OpenedStudy:
+        """`tags` are kept in the headers of its DICOM files. `left_out` is `SentStudy`'s."""
+        return await self.read(files, lambda: _opened(files, tags, left_out))
 
     async def read(self, files: Sequence[Source], work: Callable[[], T], slow: bool = False) -> T:
         """Run `work`, which reads these files' headers or bytes and decodes next to nothing."""
@@ -111,8 +114,9 @@ def _survey(files: Sequence[Source]) -> tuple[int, bool]:
     return needed, len(costs) > MOST_IMAGES or None in costs
 
 
-def _opened(files: Sequence[Source], tags: Sequence[str]) -> OpenedStudy:
+def _opened(files: Sequence[Source], tags: Sequence[str], left_out: int) -> OpenedStudy:
     found = study_files(files, (COLOURS_TAG, *tags))
+    found.left_out += Counter({"not one of its images": left_out})
     layout = arrange(found.files)
     cost = cost_of(found, layout)
     return OpenedStudy(files, found, layout, study_of(found, lazy_stills=True), cost)

@@ -13,6 +13,7 @@ from repsnet.inference.inputs import StudyInput
 from repsnet.inference.replies import Reply, Similar
 from repsnet.inference.study_parts import PART, StudyPart, parts_of
 from repsnet.serving.decoding import OpenedStudy, UploadDecoder
+from repsnet.serving.folders import SentStudy
 from repsnet.serving.info import ServerInfo
 from repsnet.serving.jobs import (
     Backend,
@@ -46,9 +47,13 @@ class Studies:
 
 
 async def studies_of(form: Form, decoder: UploadDecoder) -> Studies:
-    current = await decoder.open(form.files())
-    earlier = form.earlier_files() if isinstance(form, Compared) else []
-    return Studies(current, await decoder.open(earlier) if earlier else None)
+    async def opened(sent: SentStudy) -> OpenedStudy:
+        return await decoder.open(sent.files, left_out=sent.left_out)
+
+    current = await opened(form.study())
+    if isinstance(form, Compared) and form.earlier:
+        return Studies(current, await opened(form.earlier_study()))
+    return Studies(current)
 
 
 class _OtherModelError(Exception):

@@ -18,7 +18,7 @@ from repsnet.serving.spool import Spool
 MOST_TEXTS = 2 * (limits.MAX_QUESTIONS + limits.MAX_GIVEN)
 
 _LONGEST_TEXT = 2**20  # bytes
-_LONGEST_NAME = 100
+_LONGEST_NAME = 1024  # with its folders, which tell series apart
 _PIECE = 2**20
 
 

@@ -30,6 +30,7 @@ from repsnet.imaging.sources import Source
 from repsnet.inference.inputs import parse_given
 from repsnet.inference.templates import Template, parse_template
 from repsnet.serving import limits
+from repsnet.serving.folders import SentStudy, sent_study
 from repsnet.serving.multipart import MOST_TEXTS, Parts, Upload, parse_multipart
 from repsnet.serving.spool import Spool
 from repsnet.text.decoding import decode
@@ -96,8 +97,17 @@ class Form(Body):
     image: list[_Image] = Field(min_length=1, max_length=MAX_FILES, description=_FILES)
     context: Annotated[str, Field(max_length=limits.MAX_CONTEXT_LENGTH)] | None = None
 
+    _study: SentStudy
+
+    def model_post_init(self, context: object) -> None:
+        """It reads from each file, so it is done with the parsing, off the event loop."""
+        self._study = _sent(self.image, "image")
+
+    def study(self) -> SentStudy:
+        return self._study
+
     def files(self) -> list[Source]:
-        return _named(self.image, "image")
+        return self._study.files
 
 
 class Compared(Form):
@@ -105,16 +115,22 @@ class Compared(Form):
         default=[], max_length=MAX_FILES, description="The patient's earlier study, as `image`."
     )
 
-    def earlier_files(self) -> list[Source]:
-        return _named(self.earlier, "earlier image")
+    _earlier: SentStudy
+
+    def model_post_init(self, context: object) -> None:
+        super().model_post_init(context)
+        self._earlier = _sent(self.earlier, "earlier image")
+
+    def earlier_study(self) -> SentStudy:
+        return self._earlier
 
 
 class Reported(Compared):
     earlier_report: Annotated[str, Field(max_length=limits.MAX_EARLIER_REPORT_LENGTH)] | None = None
 
 
-def _named(files: list[Upload], field: str) -> list[Source]:
-    return [Source(file.name or f"{field} {n}", file.open) for n, file in enumerate(files, 1)]
+def _sent(files: list[Upload], field: str) -> SentStudy:
+    return sent_study([Source(it.name or f"{field} {n}", it.open) for n, it in enumerate(files, 1)])
 
 
 class AnswerRequest(Steered, Reported):

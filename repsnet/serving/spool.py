@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ class Spool:
         self._lock, self.size = threading.Lock(), 0
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, suppress(OSError):  # on a full disk, it tries the failed write again
             self._file.close()
 
     def read(self, start: int, count: int) -> bytes:

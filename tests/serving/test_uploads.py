@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -11,9 +12,12 @@ import pytest
 from fastapi.testclient import TestClient
 from starlette.exceptions import HTTPException
 
+from repsnet.imaging.opening import open_study
 from repsnet.imaging.sources import source_of
 from repsnet.serving import limits, multipart
+from repsnet.serving.client import ask
 from repsnet.serving.decoding import UploadDecoder
+from repsnet.serving.jobs import BusyError
 from repsnet.serving.routes import build_app
 from repsnet.serving.spool import Spool
 
@@ -51,9 +55,9 @@ def test_a_spool_has_no_name_and_is_closed_however_its_request_ends(
     def spools():
         return [it for it in Path("/proc/self/fd").iterdir() if str(tmp_path) in str(it.resolve())]
 
-    async def opening(*arguments):
+    async def opening(*arguments, **options):
         seen.append((len(spools()), list(tmp_path.iterdir())))
-        return await usual(*arguments)
+        return await usual(*arguments, **options)
 
     usual, seen = UploadDecoder.open, []
     monkeypatch.setattr(UploadDecoder, "open", opening)
@@ -110,3 +114,49 @@ def test_series_wait_for_each_others_memory_and_a_light_study_for_none(dicom, mo
         assert await waiting == "a"
 
     asyncio.run(asyncio.wait_for(crowd(), 60))
+
+
+def test_a_full_disk_is_reported_as_such_when_the_spool_is_closed(monkeypatch):
+    full = partial(Path("/dev/full").open, "r+b")
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: full())
+    monkeypatch.setattr(limits, "IN_MEMORY_BYTES", 10)
+    with pytest.raises(BusyError, match="No space left"), closing(Spool()) as spool:
+        spool.append(bytes(100))
+
+
+def from_a_browser(folder, field="image"):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [(field, (str(it.relative_to(folder.parent)), it.read_bytes())) for it in files]
+
+
+def test_a_discs_folder_is_read_as_predict_reads_it(client, predictor, dicom, pictures, tmp_path):
+    (tmp_path / "IM1").write_bytes(dicom(np.asarray(pictures[0].convert("L"))))
+    pictures[1].save(tmp_path / "logo.png")
+    for name in ("README.TXT", "DICOMDIR"):
+        (tmp_path / name).write_text("No image.")
+    reply = client.post("/v1/answer", files=from_a_browser(tmp_path)).json()
+    assert reply == predictor.answer(tmp_path).model_dump(mode="json")
+    assert "2 files were left out" in " ".join(reply["warnings"])
+    assert client.post("/v1/pictures", files=from_a_browser(tmp_path)).json()["all_dicom"]
+    chosen = [(field, (f"./{name}", data)) for field, (name, data) in from_a_browser(tmp_path)]
+    assert "README.TXT" in client.post("/v1/answer", files=chosen).json()["detail"]
+
+
+def test_long_and_like_folder_names_keep_series_as_predict_has_them(
+    client, predictor, pictures, tmp_path, monkeypatch
+):
+    for phase in ("arterial", "venous"):
+        (folder := tmp_path / phase / ("1.2." * 30)).mkdir(parents=True)
+        for at in range(12):
+            pictures[at % 8].save(folder / f"{at}.png")
+    monkeypatch.setattr(httpx, "post", lambda url, timeout, trust_env, **it: client.post(url, **it))
+    expected = predictor.answer(tmp_path)
+    assert [series.length for series in expected.series] == [12, 12]
+    assert ask(URL, [tmp_path]) == expected
+
+
+def test_a_model_that_cannot_compare_leaves_a_long_earlier_series_unread(client, predictor, dicom):
+    film, before = (dicom(np.full(shape, 9, np.uint8)) for shape in ((8, 8), (40, 8, 8)))
+    reply = client.post("/v1/answer", files={"image": film, "earlier": before}).json()
+    expected = predictor.answer(open_study([(film, "")]), earlier=open_study([(before, "")]))
+    assert reply == expected.model_dump(mode="json") and not reply["compared"]

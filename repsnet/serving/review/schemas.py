@@ -27,7 +27,7 @@ from repsnet.serving.review.pictures import (
     outlines,
     still_pictures,
 )
-from repsnet.serving.schemas import Body, Compared, Form, Reported, Steered
+from repsnet.serving.schemas import Body, Compared, Form, Steered
 
 
 class CheckRequest(Body):
@@ -51,9 +51,7 @@ class RewriteRequest(Steered, CheckRequest):
     pass
 
 
-class ExportRequest(CheckRequest, Reported):
-    """It takes the earlier study, so that a draft's form will do, and exports none of it."""
-
+class ExportRequest(CheckRequest, Form):
     image: Annotated[
         Form.model_fields["image"].annotation,  # type: ignore[valid-type]
         Field(max_length=MAX_FILES, description="Needed for `sr` and `rows`."),

@@ -103,6 +103,20 @@ def test_the_text_follows_a_change_and_everything_keeps_the_earlier_study(
     assert exported["warnings"] == ["A warning."]
 
 
+def test_an_edited_text_loses_the_models_comparison_with_its_earlier_study(
+    page, handler, service, heart
+):
+    text = page.locator("#texts .prose")
+    heart.select_option("better")
+    expect(text).to_contain_text("improved")
+    handler.write(f"{text.text_content()} A skin fold.")
+    page.locator("#give-earlier").click()
+    handler.press("Remove it")
+    expect(heart).to_be_hidden()
+    written = handler.exported()["sections"][-1]["text"]
+    assert "A skin fold." in written and "improved" not in written
+
+
 def test_nothing_of_it_goes_to_the_next_patient(page, handler, service, heart):
     handler.open(handler.png())
     assert (service.asked[-1].earlier, service.asked[-1].earlier_report) == ((), None)

@@ -91,6 +91,7 @@ def test_a_finding_scrolls_to_its_strongest_slice_under_that_slices_heatmap(
     expect(page.locator("#caption")).to_contain_text("Strongest on slice 57.")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
+    assert b"(seen on slices 57, 56, 58)" in handler.download("Text")
     page.get_by_role("heading", name="Cardiomegaly").click()
     handler.shows("slice 57 of")
     handler.mark("Cardiomegaly", "Absent")
@@ -135,6 +136,16 @@ def test_each_folder_of_a_chosen_one_is_a_series(page, handler, service, tmp_pat
     page.get_by_label("Scroll the current study").fill("10")
     handler.shows("Series 2, slice 11 of 20")
     assert handler.grey() == 110
+
+
+def test_a_folders_pictures_are_in_the_order_of_their_names(page, handler, service, tmp_path):
+    for number in (10, 2, 33, 1, 9, 20):
+        Image.new("L", (32, 32), number).save(tmp_path / f"{number}.png")
+    (tmp_path / "notes.txt").write_text("No image.")
+    page.set_input_files("#folder", tmp_path)
+    handler.drafted()
+    sent = service.asked[-1].images.squares
+    assert [it.getpixel((9, 9))[0] for it in sent] == [1, 2, 9, 10, 20, 33]
 
 
 def test_a_dropped_folder_opens_whole(page, handler, service, scan, tmp_path):

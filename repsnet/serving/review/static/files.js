@@ -9,13 +9,18 @@ const isHidden = (name) => name.startsWith(".") || name === "__MACOSX";
 // Images without tags are one series if they share a folder, so the service must know theirs.
 const withPath = (file, path) => new File([file], path);
 
+// A browser lists a folder in any order. "2.png" comes before "10.png", as in `predict`.
+const { compare } = new Intl.Collator("en", { numeric: true });
+const byName = (files) => files.toSorted((a, b) => compare(a.name, b.name));
+
 // Calls `take` with what is chosen in a file input.
 export function onChosen(input, take) {
   input.onchange = () => {
     const files = [...input.files];
     input.value = ""; // so that the same files can be chosen again
     const named = files.map((file) => withPath(file, file.webkitRelativePath || file.name));
-    if (files.length) take(named.filter(({ name }) => !name.split("/").slice(1).some(isHidden)));
+    const shown = named.filter(({ name }) => !name.split("/").slice(1).some(isHidden));
+    if (files.length) take(input.webkitdirectory ? byName(shown) : shown);
   };
 }
 
@@ -25,7 +30,7 @@ export async function dropped({ items }) {
     .filter((item) => item.kind === "file")
     .map((item) => {
       const entry = item.webkitGetAsEntry();
-      return entry?.isDirectory ? filesIn(entry) : item.getAsFile();
+      return entry?.isDirectory ? filesIn(entry).then(byName) : item.getAsFile();
     });
   return (await Promise.all(found)).flat();
 }

@@ -171,7 +171,9 @@ export class Study {
     try {
       await this.reviser.settled();
       const changes = this.#changes;
-      const body = withReport(this.form({ format }), this);
+      const report = JSON.parse(JSON.stringify(this));
+      this.#sections.forEach(({ answer }, at) => (report.sections[at].answer.slices = answer.slices));
+      const body = withReport(form(this.files, { format, context: this.context }), report);
       this.#saved = { changes, note: `Exported ${await download("export", body)}` };
       return true;
     } catch (error) {
