@@ -1,4 +1,5 @@
-# The winner of the sweep vqa-tuning, for new questions about images that it trained on.
+# For new questions about images that it trained on.
 base: vqa-small
-images: {size: 448}
-model: {vision: {grid: 7}, vote: {weight: 16}}
+model:
+  vision: {joined: [6, 8, 10], grid: 4}
+  vote: {weight: 16, by_answers: 0.5}

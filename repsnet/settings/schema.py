@@ -111,10 +111,18 @@ class VisionConfig(EncoderConfig):
     """A transformers, timm or open_clip encoder: a Hugging Face id, a folder or `s3://` folder."""
     layers: Positive | None = None
     """Keep only the first blocks, counted through the stages. ResNet, ResNeXt, CvT stay whole."""
+    joined: tuple[Positive, ...] = ()
+    """Earlier blocks of a frozen ViT, counted from 1, whose channels are joined to the last's."""
     freeze_batch_norm: bool = False
     """Keep the batch norm statistics while fine-tuning. Otherwise each worker uses its own."""
     grid: Positive = 14
     """The side of the adaptive pool over the image tokens."""
+
+    @model_validator(mode="after")
+    def _joined_blocks_are_frozen(self) -> Self:
+        if self.joined and not self.frozen:
+            raise ValueError("joined needs a frozen encoder. Set model.vision.joined=[]")
+        return self
 
 
 class TextEncoderConfig(EncoderConfig):
@@ -164,7 +172,7 @@ class VoteConfig(Config):
     """How fast the kernel falls as two studies' images differ; 0 ignores them."""
     penalty: Annotated[float, Field(ge=0.01)] = 0.1  # less, and rounding can break the fit
     """The ridge penalty: more trusts each training answer less."""
-    by_answers: Fraction = 0
+    by_answers: Annotated[float, Field(ge=0, lt=1)] = 0  # a removal fits it again from the words
     """How far two questions count as alike for taking like answers, and not for their words."""
     max_support: Annotated[int, Field(ge=1, le=32_768)] = 8192
     """Training answers that it keeps. The fit takes 12 bytes times their number squared."""

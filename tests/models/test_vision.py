@@ -100,6 +100,28 @@ def test_tokens_are_the_stock_models_at_any_block_and_size(kind, tmp_path):
         assert_tokens(encoder(tmp_path, size, grid=grid, layers=1), middle, leading)
 
 
+def test_joined_blocks_give_their_normalised_tokens_before_the_last_blocks(tmp_path):
+    stock = publish(tmp_path, debug_config("vit") | {"num_hidden_layers": 3})
+    grid = 64 // stock.config.patch_size
+    output = stock(normalised(images()), output_hidden_states=True, interpolate_pos_encoding=True)
+    first, second = (nn.functional.layer_norm(h, h.shape[-1:]) for h in output.hidden_states[1:3])
+    vision = encoder(tmp_path, grid=grid, frozen=True, joined=[2, 1])
+    expected = torch.cat([first, second, output.last_hidden_state], dim=-1)
+    torch.testing.assert_close(vision(images()), expected, atol=5e-3, rtol=1e-3)  # kept as fp16
+    assert vision.channels == expected.shape[-1]
+    others = [encoder(tmp_path, grid=grid, frozen=True, joined=one) for one in ([], [1], [2])]
+    assert len({one.fingerprint() for one in (vision, *others)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "joined", "cause"),
+    [("vit", [9], "names block 9"), ("swin", [1], "do not keep one sequence")],
+)
+def test_blocks_that_cannot_be_joined_are_refused(kind, joined, cause):
+    with pytest.raises(RepsNetError, match=cause):
+        encoder(f"random:{kind}", frozen=True, joined=joined)(images())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["swin", "convnext"])
 @pytest.mark.parametrize(("layers", "size", "grid"), [(None, 64, 4), (6, 96, 6), (3, 64, 8)])

@@ -132,7 +132,17 @@ def test_an_answer_goes_with_the_last_patient_who_had_it(run, data):
     assert b"arwhal" not in every_byte(f"{run}/model")
 
 
-def test_a_vote_without_some_voters_is_fitted_to_the_others():
+def test_the_map_from_questions_to_answers_forgets_her_too(data, tmp_path):
+    run, maps = train(data, tmp_path, "model.vote.by_answers=0.5").run, []
+    maps.append(load_file(open_model(run)[0].file_uri("model.safetensors"))["vote.to_answers"])
+    repsnet.index(run, remove_patients="123")
+    maps.append(load_file(open_model(run)[0].file_uri("model.safetensors"))["vote.to_answers"])
+    assert maps[1].any() and not torch.equal(*maps)
+    assert offered(repsnet.load(run), data) == {"lung", "heart", "Narwhal"}
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_vote_without_some_voters_is_fitted_to_the_others(share):
     task = Task(
         answers=[*"abc"],
         answer_counts=dict.fromkeys("abc", 3),
@@ -144,12 +154,14 @@ def test_a_vote_without_some_voters_is_fitted_to_the_others():
     studies, questions = torch.randn(2, 9, 8, generator=generator)
     # Those that are dropped lie at the others' centre, which then stays where it is.
     questions[7:] = questions[:7].mean(dim=0) + torch.tensor([[1.0], [-1.0]])
-    whole, rest = (KernelRidgeHead(task, 8, 8, schema.VoteConfig(weight=1)) for _ in range(2))
-    whole.fit(studies, questions, torch.arange(9) % 3)
-    rest.fit(studies[:7], questions[:7], torch.arange(7) % 3)
-    whole.drop({7, 8})
+    settings = schema.VoteConfig(weight=1, by_answers=share)
+    embedded = torch.randn(3, 8, generator=generator) if share else None
+    whole, rest = (KernelRidgeHead(task, 8, 8, settings) for _ in range(2))
+    whole.fit(studies, questions, torch.arange(9) % 3, embedded)
+    rest.fit(studies[:7], questions[:7], torch.arange(7) % 3, embedded)
+    whole.drop({7, 8}, embedded)
     torch.testing.assert_close(whole.state_dict(), rest.state_dict())
-    whole.drop(set(range(9)))
+    whole.drop(set(range(9)), embedded)
     assert not whole(studies, questions).any()
 
 

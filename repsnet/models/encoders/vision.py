@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from repsnet.errors import RepsNetError
 from repsnet.models.encoders.backbones import Backbone
+from repsnet.models.encoders.block_outputs import block_outputs, watch_blocks
 from repsnet.models.encoders.freezing import freeze
 from repsnet.models.encoders.layout import TokenLayout, find_layout
 from repsnet.models.encoders.transformers_vision import hidden_state
@@ -28,7 +29,9 @@ class VisionEncoder(nn.Module):
         self.spec = backbone.spec
         self.frozen, self.grid, self.size = settings.frozen, settings.grid, size
         self._freeze_batch_norm = settings.freeze_batch_norm
-        self.channels = self._layout.channels
+        self._joined = sorted(set(settings.joined))
+        watch_blocks(self.backbone, self._joined)
+        self.channels = self._layout.channels * (1 + len(self._joined))
         inputs = backbone.spec.inputs
         self.mean = nn.Buffer(torch.tensor(inputs.mean)[:, None, None], persistent=False)
         self.std = nn.Buffer(torch.tensor(inputs.std)[:, None, None], persistent=False)
@@ -64,9 +67,17 @@ class VisionEncoder(nn.Module):
             return self._tokens(pixels).float().clamp(-limit, limit).half().float()
 
     def _tokens(self, pixels: Tensor) -> Tensor:
-        hidden = hidden_state(self.backbone, pixels)
+        with block_outputs() as earlier:
+            hidden = hidden_state(self.backbone, pixels)
         if hidden.ndim == 3 and hidden.shape[1:] != self._layout.shape:
             raise _unplaced(self.spec.architecture, self.size)  # a later block drops or adds tokens
+        if earlier:
+            if hidden.ndim != 3 or any(one.shape != hidden.shape for one in earlier):
+                raise RepsNetError(
+                    f"model.vision.joined: the blocks of {self.spec.architecture} do not keep one "
+                    "sequence of tokens. Set model.vision.joined=[], or use a ViT."
+                )
+            hidden = torch.cat([*earlier, hidden], dim=-1)
         regions = self._layout.regions(hidden)
         # The heads take the regions' mean as well, so a maximum adds more than a mean would.
         summary = hidden[:, :1] if self.has_class_token else regions.amax(dim=1, keepdim=True)
@@ -75,6 +86,7 @@ class VisionEncoder(nn.Module):
     def fingerprint(self) -> str:
         """A hash of the weights and preprocessing, which keys the feature cache."""
         digest = hashlib.sha256(f"{self.size} {self.grid} {self.spec.inputs}".encode())
+        digest.update(bytes(self._joined))
         for name, tensor in self.state_dict().items():
             digest.update(name.encode())
             digest.update(tensor.cpu().contiguous().numpy().data)

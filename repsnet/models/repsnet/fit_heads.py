@@ -41,14 +41,18 @@ def fit_vote(network: Network, data: TrainData) -> list[str]:
         ]
     if rows := data.dist.gather(rows)[: vote.n_support]:
         *columns, _ = zip(*rows, strict=True)
-        embedded = None
-        if network.settings.model.vote.by_answers:
-            limit = network.settings.text.max_question_tokens
-            parts = (network.encode_text(some, limit).pooled for some in batched(task.answers))
-            embedded = torch.cat(list(parts))
         tensors = (torch.from_numpy(np.array(column)).to(network.device) for column in columns)
-        vote.fit(*tensors, embedded=embedded)
+        vote.fit(*tensors, embedded=embedded_answers(network))
     return [study for *_, study in rows]
+
+
+@torch.no_grad()
+def embedded_answers(network: Network) -> Tensor | None:
+    """The task's answers, if the vote goes by them."""
+    if not network.settings.model.vote.by_answers:
+        return None
+    limit, answers = network.settings.text.max_question_tokens, network.task.answers
+    return torch.cat([network.encode_text(some, limit).pooled for some in batched(answers)])
 
 
 def fit_probe(network: Network, data: TrainData) -> None:

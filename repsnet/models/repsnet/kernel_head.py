@@ -44,15 +44,12 @@ class KernelRidgeHead(nn.Module):
         count = len(labels)
         self.centre.copy_(questions.mean(dim=0))
         if embedded is not None:
-            asked, taken = normalize(questions - self.centre), normalize(embedded)[labels]
-            gram = asked.T @ asked
-            gram.diagonal().add_(1)
-            self.to_answers.copy_(torch.linalg.solve(gram, asked.T @ (taken - taken.mean(dim=0))))
+            self._fit_to_answers(normalize(questions - self.centre), embedded[labels])
         self.studies[:count], self.questions[:count] = self._directions(studies, questions)
         answers = one_hot(labels, self.says.shape[1]).float()
         self._solve(torch.arange(count, device=labels.device), answers)
 
-    def drop(self, dropped: Set[int]) -> None:
+    def drop(self, dropped: Set[int], embedded: Tensor | None = None) -> None:
         """Empty these rows, and fit the others as if they had been alone."""
         rows = self.studies.any(dim=1).nonzero()[:, 0]
         answers = (self._penalised(rows) @ self.says[rows]).round()
@@ -60,7 +57,17 @@ class KernelRidgeHead(nn.Module):
         if not stays.all():
             for part in (self.studies, self.questions, self.says):
                 part[rows[~stays]] = 0
-            self._solve(rows[stays], answers[stays])
+            rows, answers = rows[stays], answers[stays]
+            if embedded is not None:
+                asked = normalize(self.questions[rows, : len(self.centre)])
+                self._fit_to_answers(asked, embedded[answers.argmax(dim=1)])
+                self.questions[rows] = self._with_answers(asked)
+            self._solve(rows, answers)
+
+    def _fit_to_answers(self, asked: Tensor, answers: Tensor) -> None:
+        taken, gram = normalize(answers), asked.T @ asked
+        gram.diagonal().add_(1)
+        self.to_answers.copy_(torch.linalg.solve(gram, asked.T @ (taken - taken.mean(dim=0))))
 
     def _solve(self, rows: Tensor, answers: Tensor) -> None:
         self.says[rows] = torch.cholesky_solve(
@@ -81,11 +88,13 @@ class KernelRidgeHead(nn.Module):
         return self._settings.weight * (kernel @ self.says)
 
     def _directions(self, studies: Tensor, questions: Tensor) -> tuple[Tensor, Tensor]:
-        asked = normalize(questions - self.centre)
-        if share := self._settings.by_answers:
-            taken = normalize(asked @ self.to_answers)
-            asked = torch.cat([asked * (1 - share) ** 0.5, taken * share**0.5], dim=1)
-        return normalize(studies), asked
+        return normalize(studies), self._with_answers(normalize(questions - self.centre))
+
+    def _with_answers(self, asked: Tensor) -> Tensor:
+        if not (share := self._settings.by_answers):
+            return asked
+        taken = normalize(asked @ self.to_answers)
+        return torch.cat([asked * (1 - share) ** 0.5, taken * share**0.5], dim=1)
 
     def _kernel(self, studies: Tensor, questions: Tensor) -> Tensor:
         images = (self._settings.image_focus * (studies @ self.studies.T - 1)).exp()

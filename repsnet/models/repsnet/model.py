@@ -19,7 +19,7 @@ from repsnet.models.image_tokens import ImageTokens
 from repsnet.models.interface import CopiedWeights
 from repsnet.models.repsnet.collator import RepsNetCollator, RepsNetTargets
 from repsnet.models.repsnet.design import build_backbones, design
-from repsnet.models.repsnet.fit_heads import fit_probe, fit_vote
+from repsnet.models.repsnet.fit_heads import embedded_answers, fit_probe, fit_vote
 from repsnet.models.repsnet.grad_cam import GradCam
 from repsnet.models.repsnet.kernel_head import KernelRidgeHead
 from repsnet.models.repsnet.losses import supervised_losses
@@ -89,7 +89,9 @@ class RepsNet(Network):
         widths = own["studies"].shape[1], len(own["centre"])
         vote = KernelRidgeHead(task, *widths, settings.model.vote)
         vote.load_state_dict(own)
-        vote.drop(rows)
+        by_answers = settings.model.vote.by_answers  # only that needs the text encoder
+        embedded = embedded_answers(cls.load(folder, settings, task).eval()) if by_answers else None
+        vote.drop(rows, embedded)
         save_file(tensors | vote.state_dict(prefix="vote."), folder / _WEIGHTS)
 
     def prepare(self, data: TrainData) -> list[str]:
