@@ -14,6 +14,8 @@ from repsnet.cli import cluster, data, findings, models, pipelines, serving, swe
 from repsnet.cli.output import printable
 from repsnet.errors import RepsNetError
 
+_OBJECTS_A_COLLECTION = 50_000
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -53,6 +55,9 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Importing PyTorch and transformers makes a million objects and no garbage. At Python's own
+    # threshold, the collector spends a sixth of that time looking through them again and again.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)  # or Python spends a second taking PyTorch's modules apart
     try:
         app(arguments, prog_name="repsnet")

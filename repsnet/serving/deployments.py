@@ -1,6 +1,8 @@
 """The classes that Serve runs: the ingress, and a replica of the model."""
 
-from collections.abc import AsyncIterator, Sequence
+import gc
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI
@@ -52,15 +54,15 @@ class ModelDeployment:
         threads: int | None,
     ) -> None:
         keep_replica_on_loopback()
-        import torch
+        with _kept_for_good():
+            import torch
 
-        from repsnet.inference.predictor import Predictor
+            from repsnet.inference.predictor import Predictor
 
-        if threads:
-            torch.set_num_threads(threads)
-        searcher = RemoteShards(shards, open_model(uri)[0].fingerprint) if shards else None
-        predictor = Predictor.load(uri, overrides, searcher=searcher)
-        self._worker = LocalBackend(predictor)
+            if threads:
+                torch.set_num_threads(threads)
+            searcher = RemoteShards(shards, open_model(uri)[0].fingerprint) if shards else None
+            self._worker = LocalBackend(Predictor.load(uri, overrides, searcher=searcher))
 
     async def run(self, job: Job) -> JobResult:
         return await self._worker.run(job)
@@ -68,3 +70,14 @@ class ModelDeployment:
     async def stream(self, job: Job) -> AsyncIterator[TextDelta | JobResult]:
         async for item in self._worker.stream(job):
             yield item
+
+
+@contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Loading makes a million objects. The collector would stall requests to look through them."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
