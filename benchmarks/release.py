@@ -6,7 +6,6 @@ Both use the same stored model, which the release trained, and the same threads.
 import argparse
 import compileall
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,17 +15,20 @@ from contextlib import AbstractContextManager, ExitStack, chdir
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import mean
 
+import pyarrow.parquet as pq
 from load import serving
 from runs import table
 from throughput import CLIENTS, Load, uploads
 from timing import medians, peak_memory
 
 from repsnet.data.dataset import Dataset
+from repsnet.data.phantoms import read_report
 from repsnet.orchestration.processes import environment
 
 OURS, THEIRS = "this checkout", "the release"
-REPSNET = [sys.executable, "-m", "repsnet"]
+_PRINTED = "printed.txt"  # by the last command
 
 # Writes a report for each line that it reads, through the API that both versions have.
 _REPORTER = """
@@ -68,8 +70,7 @@ def show(seconds: Mapping[str, float], peaks: Mapping[str, int], **more: Mapping
     rows.append(
         ["times as fast", f"{seconds[THEIRS] / seconds[OURS]:.2f}", *[""] * (1 + len(more))]
     )
-    header = [f"OMP_NUM_THREADS={os.environ.get('OMP_NUM_THREADS', '')}", "seconds", "peak GB"]
-    table([*header, *(name.replace("_", " ") for name in more)], rows)
+    table(["", "seconds", "peak GB", *(name.replace("_", " ") for name in more)], rows)
 
 
 class Reporter:
@@ -122,11 +123,9 @@ def serve(sources: Sources, arguments: argparse.Namespace) -> None:
     print(f"{CLIENTS} clients; p95 is {loads[OURS].p95 / loads[THEIRS].p95:.2f} of the release's")
 
 
-def run(source: Path, *words: str | Path) -> str:
-    with running(source):
-        return subprocess.run(
-            [*REPSNET, *words], stdout=subprocess.PIPE, text=True, check=True
-        ).stdout
+def run(source: Path, *words: str | Path) -> None:
+    with running(source), Path(_PRINTED).open("w") as printed:
+        subprocess.run([sys.executable, "-m", "repsnet", *words], stdout=printed, check=True)
 
 
 def predict(sources: Sources, arguments: argparse.Namespace) -> None:
@@ -141,17 +140,19 @@ def predict(sources: Sources, arguments: argparse.Namespace) -> None:
 
 def demo(sources: Sources, arguments: argparse.Namespace) -> None:
     """`repsnet demo`, once each, with an empty feature cache. Download its backbones first."""
-    seconds, peaks, accuracy, exact = {}, {}, {}, {}
+    seconds, peaks, closed, reports = {}, {}, {}, {}
     for name, source in sources.items():
-        printed: list[str] = []
-        work = partial(run, source, "demo", "--output", name, "--json")
+        work = partial(run, source, "demo", "--output", name, "--json", *arguments.flags)
         with environment({"REPSNET_CACHE": str(Path(f"cache of {name}").absolute())}):
             start = time.perf_counter()
-            peaks[name] = peak_memory(lambda: printed.append(work()), every=3)  # noqa: B023
+            peaks[name] = peak_memory(work, every=3)
             seconds[name] = time.perf_counter() - start
-        scores = json.loads(printed[0])["evaluation"]["metrics"]
-        accuracy[name], exact[name] = (f"{scores[one]:.3f}" for one in ("accuracy", "bleu_4"))
-    show(seconds, peaks, closed_accuracy=accuracy, BLEU_4=exact)
+        scores = json.loads(Path(_PRINTED).read_text())["evaluation"]
+        rows = pq.read_table(scores["predictions"]).to_pylist()
+        texts = [(row["text"], row["reference"]) for row in rows if row["kind"] == "open"]
+        closed[name] = f"{scores['metrics']['accuracy']:.1%}"
+        reports[name] = f"{mean(read_report(a) == read_report(b) for a, b in texts):.1%}"
+    show(seconds, peaks, closed_answers_right=closed, reports_right=reports)
 
 
 def main() -> None:
@@ -168,6 +169,8 @@ def main() -> None:
             own.add_argument("model", type=path, help="the release's report-small")
             own.add_argument("data", type=path, help="a dataset, whose validation studies are read")
             own.add_argument("--repeats", type=int, default=repeats)
+        if row is demo:
+            own.add_argument("flags", nargs="*", help="more for both demos, after --")
         if row is serve:
             own.add_argument("--requests", type=int, default=48)
     arguments = command.parse_args()
