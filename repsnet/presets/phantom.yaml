@@ -1,5 +1,6 @@
 # The demo's model for synthetic phantoms, whose short reports need little of a decoder.
 model:
+  vision: {layers: 6}
   width: 256
   classifier_width: 256
   dropout: 0.1
