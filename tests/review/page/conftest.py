@@ -183,7 +183,8 @@ def handler(page, server):
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: line.type == "error" and faults.append(line.text))
     yield Desk(page, server)
-    server.service.holding = None
+    if server.service:
+        server.service.holding = None
     assert not [fault for fault in faults if "responded with a status" not in fault]
     assert not [url for url in urls if not url.startswith((origin, "data:", f"blob:{origin}"))]
 

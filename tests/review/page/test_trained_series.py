@@ -47,7 +47,8 @@ def test_every_real_clip_is_ingested_trained_on_and_played(page, handler, real_d
         ]
         csv.writer(file).writerows([("image", "report", "split"), *rows])
     repsnet.ingest(table, tmp_path / "dataset")
-    run = repsnet.train("debug", tmp_path / "dataset", tmp_path / "run", local=True)
+    settings = ["train.select=rouge_l"]
+    run = repsnet.train("debug", tmp_path / "dataset", tmp_path / "run", settings, local=True)
     handler.visit(repsnet.load(run.run))
     for clip in clips:
         with av.open(clip) as video:
