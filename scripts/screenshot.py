@@ -33,7 +33,7 @@ def film(page: Page, folder: Path, study: int) -> None:
 
 
 def volume(page: Page, folder: Path, study: int) -> None:
-    write_series_phantoms(folder, study + 1, UNSEEN, size=336)
+    write_series_phantoms(folder, study + 1, UNSEEN)
     page.set_input_files("#folder", max((folder / "series").iterdir()))
     page.locator(".prose .passage").first.click()
     page.locator("#missing").wait_for(state="hidden")
@@ -52,16 +52,16 @@ def pair(page: Page, folder: Path, study: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a run on phantoms, such as `repsnet demo` makes")
-    parser.add_argument("--study", type=int, default=4, help="which phantom to show")
+    parser.add_argument("--study", type=int, help="which phantom to show")
     arguments = parser.parse_args()
     predictor = Predictor.load(arguments.model)
     if not predictor.card.synthetic:
         parser.error("the page would show real reports. Give a model trained on phantoms.")
-    task, name, show = predictor.card.task, "review", film
+    task, name, show, study = predictor.card.task, "review", film, 4
     if task.uses_earlier:
-        name, show = "follow-up", pair
+        name, show, study = "follow-up", pair, 1
     elif task.scored is not None:
-        name, show = "series", volume
+        name, show, study = "series", volume, 0
     app = build_app(predictor, evidence=show is film)  # the others are pictures of the viewer
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -74,7 +74,7 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1440, "height": 680})
         page.set_default_timeout(120_000)
         page.goto(f"http://127.0.0.1:{port.getsockname()[1]}")
-        show(page, Path(folder), arguments.study)
+        show(page, Path(folder), study if arguments.study is None else arguments.study)
         png = page.screenshot()
     Image.open(io.BytesIO(png)).save(picture := PICTURES / f"{name}.png", optimize=True)
     print(f"{picture}: {picture.stat().st_size // 1000} kB")
