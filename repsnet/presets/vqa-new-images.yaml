@@ -1,4 +1,4 @@
-# For questions about images that it has not seen. Its kernel is broad, and does most of the work.
+# For questions about images that it has not seen, from a few hundred training images.
 base: vqa-tuned
-model: {vote: {image_focus: 1, by_answers: 0.9, max_support: 16384}}
-train: {epochs: 3}
+model: {vote: {image_focus: 1, penalty: 0.5}}
+train: {epochs: 6}

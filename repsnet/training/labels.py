@@ -218,9 +218,12 @@ def learn_task(cases: Iterable[Case], settings: Settings) -> Task:
                 written[normalise_answer(row.answer)][row.answer] += 1
         for question in set(questions):
             asked[question].studies += 1
-    enough = max(min(2, studies), min(_FIELD_STUDIES, _FIELD_SHARE * studies))
-    fields = [counts.as_field() for counts in asked.values() if counts.studies >= enough]
     model = settings.model
+    enough = max(min(2, studies), min(_FIELD_STUDIES, _FIELD_SHARE * studies))
+    # A field keeps to its own examples and answers, where the vote would add its rewordings'.
+    voted = model.vote.weight and model.vote.by_answers
+    needed = {"open": enough, "closed": max(enough, studies / 2) if voted else enough}
+    fields = [one.as_field() for one in asked.values() if one.studies >= needed[one.kind]]
     if model.fusion == "none" and len(fields) < len(asked):
         raise RepsNetError(
             f"model.fusion=none cannot read questions, and {len(asked) - len(fields):,} of "

@@ -61,8 +61,7 @@ CHANGED_SINCE_1 = {
     *("model.findings.vocabulary", "model.findings.derive", "model.findings.group"),
     *("decoding.min_tokens", "decoding.finding_threshold"),
     *("images.pooling", "images.windows", "model.earlier"),
-    *("images.size", "model.vision.grid", "model.vision.joined"),
-    *("model.vote.penalty", "model.vote.by_answers", "model.vote.max_support"),
+    *("images.size", "model.vision.grid", "model.vision.joined", "model.vote.by_answers"),
 }
 
 

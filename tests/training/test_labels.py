@@ -56,3 +56,10 @@ def test_only_a_question_asked_of_many_studies_becomes_a_field():
     assert task.answers == ["Axial", "no"] and task.kind_of("rib 3") == "closed"
     with pytest.raises(RepsNetError, match="cannot read questions"):
         learn_task(cases, load_settings("debug", ["model.fusion=none"]))
+
+
+def test_rewordings_are_left_to_a_vote_by_answers():
+    cases = [case(n, (f"Plane {n % 3}?", "axial"), ("Organ?", "lung")) for n in range(12)]
+    voting = load_settings("debug", ["model.vote.weight=16", "model.vote.by_answers=0.5"])
+    assert len(learn_task(cases, LEAD).fields) == 4
+    assert [field.question for field in learn_task(cases, voting).fields] == ["Organ?"]
