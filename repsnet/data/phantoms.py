@@ -1,9 +1,12 @@
 """Synthetic chest studies whose finding, side and size are known, for demos and tests."""
 
 import csv
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,7 @@ _SIZES: tuple[Size, ...] = ("small", "large")
 # Seven long, against five findings and four forms of each: every split gets every lesion.
 SPLITS: tuple[Split, ...] = ("train", "validation", "test", "train", "train", "train", "train")
 _SECOND_SHOT_SHARE = 0.2
+_THREADS, _AT_A_TIME = 4, 32
 _SMALLEST = 32  # pixels
 
 _NORMAL = (
@@ -68,7 +72,14 @@ def check_drawable(studies: int, seed: int, size: int) -> None:
 
 def draw_phantoms(studies: int, seed: int, size: int) -> Iterator[Phantom]:
     check_drawable(studies, seed, size)
-    return (_phantom(number, seed, size) for number in range(studies))
+    return _drawn(partial(_phantom, seed=seed, size=size), range(studies))
+
+
+def _drawn(draw: Callable[[int], Phantom], numbers: range) -> Iterator[Phantom]:
+    """A few at a time, on threads: NumPy frees the GIL."""
+    with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as threads:
+        for first in numbers[::_AT_A_TIME]:
+            yield from threads.map(draw, numbers[first : first + _AT_A_TIME])
 
 
 def _phantom(number: int, seed: int, size: int) -> Phantom:

@@ -18,6 +18,7 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -42,6 +43,7 @@ VERSION = 1
 
 Change = Literal["new", "worse", "better", "unchanged", "resolved"]  # since the earlier study
 
+_USERS_FILE = "a user's file"
 _SHIPPED = resources.files("repsnet.findings") / "vocabularies"
 
 Text = Annotated[
@@ -218,8 +220,10 @@ class FindingsVocabulary(_YamlModel):
         return version
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        for where, fault in chain(_wrong_names(self), _wrong_patterns(self), _undenied(self)):
+    def _consistent(self, info: ValidationInfo) -> Self:
+        # Patterns are slow to compile, and a stored model's were checked when it was made.
+        patterns = _wrong_patterns(self) if info.context == _USERS_FILE else ()
+        for where, fault in chain(_wrong_names(self), patterns, _undenied(self)):
             raise ValueError(f"{where}: {fault}")
         return self
 
@@ -238,7 +242,7 @@ def load_vocabulary(name_or_uri: Uri) -> FindingsVocabulary:
             f'vocabulary: "{source}" is neither a file nor a shipped vocabulary. Check the path, '
             f"or use one of: {', '.join(shipped_names())}."
         )
-    return _parse(read_bytes(source), source)
+    return _parse(read_bytes(source), source, _USERS_FILE)
 
 
 def dump_vocabulary(vocabulary: FindingsVocabulary) -> str:
@@ -252,11 +256,11 @@ def _shipped(name: str) -> FindingsVocabulary:
     return _parse((_SHIPPED / f"{name}.yaml").read_bytes(), name)
 
 
-def _parse(data: bytes, source: str) -> FindingsVocabulary:
+def _parse(data: bytes, source: str, context: str | None = None) -> FindingsVocabulary:
     tree = read_yaml(data, source, typed=False)  # untyped, or the cue "no" would be False
     tree["name"] = tree.get("name") or PurePath(source).stem
     try:
-        return FindingsVocabulary.model_validate(tree)
+        return FindingsVocabulary.model_validate(tree, context=context)
     except ValidationError as error:
         # A newer file has unknown keys, and a misspelt key leaves the right one missing.
         fault = min(

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from repsnet.errors import RepsNetError
 from repsnet.imaging import limits
 from repsnet.imaging.bit_depth import drop_redundant_colour, to_eight_bits
-from repsnet.imaging.suppress_logs import suppress_logs
+from repsnet.imaging.suppress_logs import suppress_warnings
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
@@ -28,13 +28,13 @@ _THUMBNAIL_OR_MASK = 0b101
 
 def raster_pages(stream: BinaryIO, name: str) -> dict[int, tuple[int, int]]:
     """The number and size of each page that is content, from the headers alone."""
-    with _translate_errors(name), suppress_logs():
+    with _translate_errors(name), suppress_warnings():
         return _pages(Image.open(stream, formats=FORMATS), name)
 
 
 def read_pages(data: bytes, name: str, pages: Iterable[int]) -> Iterator[Image.Image]:
     with _translate_errors(name):
-        with suppress_logs():
+        with suppress_warnings():
             image = Image.open(io.BytesIO(data), formats=FORMATS)
         if image.format == "PNG":  # decoding alone does not look at the checksums
             Image.open(io.BytesIO(data), formats=["PNG"]).verify()

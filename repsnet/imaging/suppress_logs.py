@@ -10,10 +10,17 @@ _FILTERS = threading.RLock()  # they belong to the process, and threads decode a
 
 
 @contextmanager
-def suppress_logs() -> Iterator[None]:
-    logger = logging.getLogger("pydicom")
+def suppress_warnings() -> Iterator[None]:
     with _FILTERS, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        yield
+
+
+@contextmanager
+def suppress_logs() -> Iterator[None]:
+    """pydicom's too, which is slower: a new level clears the cache of every logger."""
+    logger = logging.getLogger("pydicom")
+    with suppress_warnings():
         level = logger.level
         logger.setLevel(logging.CRITICAL)
         try:

@@ -1,6 +1,7 @@
 """A channel from a job's workers to its driver, for progress, errors and requests to go on."""
 
 import asyncio
+import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,14 +9,14 @@ from typing import Any
 
 
 class _Mailbox:
-    """The actor that queues messages. This module imports nothing heavy, so it starts quickly."""
+    """The actor that queues messages, as bytes: to read one could make it import PyTorch."""
 
     def __init__(self) -> None:
-        self._messages: asyncio.Queue[tuple[object, bool]] = asyncio.Queue()
+        self._messages: asyncio.Queue[tuple[bytes | None, bool]] = asyncio.Queue()
         self._replies: asyncio.Queue[bool] = asyncio.Queue()
         self._asking = asyncio.Lock()  # so that each asker gets its own reply
 
-    async def send(self, message: object, wants_reply: bool) -> bool:
+    async def send(self, message: bytes | None, wants_reply: bool) -> bool:
         if not wants_reply:
             self._messages.put_nowait((message, False))
             return True
@@ -23,7 +24,7 @@ class _Mailbox:
             self._messages.put_nowait((message, True))
             return await self._replies.get()
 
-    async def receive(self) -> tuple[object, bool]:
+    async def receive(self) -> tuple[bytes | None, bool]:
         return await self._messages.get()
 
     async def reply(self, verdict: bool) -> None:
@@ -44,8 +45,10 @@ class DriverChannel:
 
     def _send(self, message: object, wants_reply: bool) -> bool:
         import ray
+        from ray import cloudpickle
 
-        return bool(ray.get(self._mailbox.send.remote(message, wants_reply)))
+        packed = cloudpickle.dumps(message)  # type: ignore[no-untyped-call]
+        return bool(ray.get(self._mailbox.send.remote(packed, wants_reply)))
 
 
 @contextmanager
@@ -61,7 +64,7 @@ def relayed(handle: Callable[[object], bool]) -> Iterator[DriverChannel]:
     def relay() -> None:
         try:
             while (item := ray.get(mailbox.receive.remote()))[0] is not None:
-                verdict = handle(item[0])
+                verdict = handle(pickle.loads(item[0]))
                 if item[1]:
                     mailbox.reply.remote(verdict)
         except ray.exceptions.RayError:

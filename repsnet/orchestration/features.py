@@ -18,7 +18,7 @@ from repsnet.progress import Progress, redirected
 from repsnet.settings.schema import Settings
 
 _IMAGES_A_PART = 64
-_WORTH_RAY_DATA = 256  # images to encode; for fewer, starting its actors takes longer
+_WORTH_RAY_DATA = 1024  # images to encode; for fewer, starting its actors takes longer
 
 
 @dataclass(frozen=True)

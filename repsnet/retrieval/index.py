@@ -112,7 +112,7 @@ class Shard:
             first = np.sort(np.unique(self._answers[candidates], return_index=True)[1])
             ids += candidates[first].tolist()
             similarities += scores[first].tolist()
-        rows = self.table.take(np.array(ids[:count], np.int64)).to_pylist()
+        rows = [self.table.slice(at, 1).to_pylist()[0] for at in ids[:count]]
         return [
             Hit(row=row.pop("row"), entry=IndexEntry(**row), similarity=similarity)
             for row, similarity in zip(rows, similarities, strict=False)
@@ -198,4 +198,5 @@ def _factorise(
     numbers = [
         codes.setdefault(normalise(text), len(codes)) for text in encoded.dictionary.to_pylist()
     ]
-    return np.array(numbers, np.int32)[encoded.indices.to_numpy()], codes
+    # pyarrow imports pandas to convert from or to NumPy, which takes longer than a report.
+    return np.array(numbers, np.int32)[np.from_dlpack(encoded.indices)], codes

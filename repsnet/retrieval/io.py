@@ -99,7 +99,8 @@ class StoredIndex:
     def open_answers(self, limit: int) -> list[tuple[str, str, str]]:
         """The owner, question and answer of the first open entries, however they are sharded."""
         tables = (self._table(name) for name in self.artefact.names("entries-"))
-        filtered = [table.filter(pc.field("kind") == "open").slice(0, limit) for table in tables]
+        # A comparison with a Python string would make pyarrow import pandas.
+        filtered = [one.filter(pc.starts_with(one["kind"], "open"))[:limit] for one in tables]
         first = pa.concat_tables(filtered).sort_by("row").slice(0, limit)
         columns = (first[name].to_pylist() for name in ("owner", "question", "answer"))
         return list(zip(*columns, strict=True))

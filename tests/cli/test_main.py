@@ -133,3 +133,14 @@ def test_a_mistake_exits_with_2_and_names_its_cause(
     status, output, messages = cli(*words, "--json")
     assert (status, output) == (2, "")
     assert message in messages.partition("error: ")[2]
+
+
+@pytest.mark.slow
+def test_predicting_for_one_study_imports_neither_ray_nor_pandas(debug_run, tmp_path):
+    Image.new("L", (64, 64), 90).save(image := tmp_path / "study.png")
+    code = (
+        "import sys, repsnet; repsnet.predict(*sys.argv[1:]);"
+        "print(sorted({'ray', 'pandas'} & sys.modules.keys()))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, debug_run, image], text=True)
+    assert printed.strip() == "[]"

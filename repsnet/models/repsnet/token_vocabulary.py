@@ -4,6 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from tokenizers import Tokenizer
+
 from repsnet.models.encoders.spec import BackboneSpec
 
 _WORD = re.compile(r"[^\W\d_]\w*")
@@ -27,7 +29,7 @@ def used_tokens(spec: BackboneSpec, texts: Iterable[str]) -> list[int]:
 
 def spellings(spec: BackboneSpec, texts: Iterable[str]) -> dict[str, str]:
     """Words that are mostly written with capitals, such as "CT", if the tokenizer loses those."""
-    if not _is_uncased(spec):
+    if not _is_uncased(spec.tokenizer()):
         return {}
     forms: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for text in texts:
@@ -40,8 +42,8 @@ def spellings(spec: BackboneSpec, texts: Iterable[str]) -> dict[str, str]:
     return {word: form for word, form in usual.items() if form != word}
 
 
-def _is_uncased(spec: BackboneSpec) -> bool:
-    normaliser = spec.tokenizer().normalizer
+def _is_uncased(tokenizer: Tokenizer) -> bool:
+    normaliser = tokenizer.normalizer
     return normaliser is not None and bool(normaliser.normalize_str("A") == "a")
 
 
@@ -57,7 +59,7 @@ class TokenVocabulary:
         self.start = self._numbers[spec.inputs.start]
         self.end = self._numbers[spec.inputs.end]
         self._usual = usual
-        self._restore_case = cased and _is_uncased(spec)
+        self._restore_case = cased and _is_uncased(self._tokenizer)
         self._rejoin = type(self._tokenizer.model).__name__ == "WordPiece"
 
     def encode(self, text: str) -> list[int]:
