@@ -214,7 +214,7 @@ def _ultrasound(
         yield (gain * canvas.values * (0.7 + 0.3 * speckle) * sector).clip(0, 255)
 
 
-def write_volume(folder: Path, slices: Iterable[Array]) -> None:
+def write_volume(folder: Path, slices: Iterable[Array | NDArray[np.int16]]) -> None:
     """Hounsfield values as one CT series, a file a slice. The folder's name decides its UIDs."""
 
     def named(*parts: str) -> str:

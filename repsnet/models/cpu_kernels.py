@@ -19,11 +19,11 @@ _ROWS = 1024  # a hint, by which oneDNN lays a weight out
 _SCORES = 2**21  # attention scores at a time, so that they stay in the processor's cache
 
 # By frozen weight: its state when it was packed, and the packed copy.
-_PACKED = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_PACKED = WeakIdKeyDictionary()
 
 
 def has_kernels() -> bool:
-    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
 
 
 class CpuKernels(TorchFunctionMode):
@@ -33,9 +33,10 @@ class CpuKernels(TorchFunctionMode):
     """
 
     def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._dtype = dtype
-        self._kernels: dict[object, Callable[..., Tensor]] = {functional.linear: self._linear}
+        self._kernels: dict[Callable[..., Any], Callable[..., Tensor]] = {}
+        self._kernels[functional.linear] = self._linear
         if dtype != torch.float32:
             self._kernels[functional.conv2d] = _fp32_convolution
             self._kernels[functional.scaled_dot_product_attention] = self._attention
@@ -84,7 +85,7 @@ class CpuKernels(TorchFunctionMode):
         count = max(1, _SCORES // (query.shape[-2] * key.shape[-2]))
         parts = zip(*(one.split(count) for one in heads), strict=True)
         mixed = [(q @ k.mT).softmax(dim=-1) @ v for q, k, v in parts]
-        return torch.cat(mixed).unflatten(0, query.shape[:-2])
+        return torch.unflatten(torch.cat(mixed), 0, query.shape[:-2])
 
 
 def _fp32_convolution(input: Tensor, weight: Tensor, *more: Any, **options: Any) -> Tensor:

@@ -199,4 +199,4 @@ def _factorise(
         codes.setdefault(normalise(text), len(codes)) for text in encoded.dictionary.to_pylist()
     ]
     # pyarrow imports pandas to convert from or to NumPy, which takes longer than a report.
-    return np.array(numbers, np.int32)[np.from_dlpack(encoded.indices)], codes
+    return np.array(numbers, np.int32)[np.from_dlpack(encoded.indices).astype(np.intp)], codes

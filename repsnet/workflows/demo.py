@@ -120,7 +120,7 @@ def run_demo(
     preset = preset if isinstance(preset, str) else settings.name
     case = choose_case(data)
     images = save_study(data, case.study, Path(folder, "study"), "image")
-    earlier, earlier_report = [], case.study.earlier and case.study.earlier.report
+    earlier, earlier_report = [], case.study.earlier.report if case.study.earlier else None
     if case.study.earlier and images[0].suffix != ".zip":  # two zips would be of two patients
         earlier = save_study(data, case.study.earlier.study, Path(folder, "study"), "earlier")
     asked = () if source is None else case.examples[:_MOST_QUESTIONS]  # none: a whole report

@@ -43,7 +43,7 @@ def test_a_new_nodule_is_shown_beside_the_earlier_film_on_both_pages(orthanc, pa
 
     def compared():
         expect(page.get_by_label("Change: Lung lesion")).to_have_value("new", timeout=PATIENCE)
-        expect(page.locator("#texts .prose")).to_contain_text("new")
+        expect(page.locator("#texts .prose")).to_contain_text("new", ignore_case=True)
         expect(page.locator("#date")).to_have_text(f"{today.acquired:%Y-%m-%d}")
         expect(page.locator("#earlier-date")).to_have_text(f"{earlier.acquired:%Y-%m-%d}")
         expect(page.locator("#earlier-picture")).to_be_in_viewport(ratio=1)

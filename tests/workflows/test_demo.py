@@ -80,7 +80,7 @@ def test_unknown_phantoms_are_refused():
 @pytest.mark.long
 @pytest.mark.parametrize("phantoms", ["pairs", "volumes", "clips"])
 def test_the_demo_asks_about_a_whole_study(tmp_path, phantoms):
-    demo = repsnet.demo(output=tmp_path, phantoms=phantoms, preset="debug", studies=14)
+    demo = repsnet.demo(output=tmp_path, phantoms=phantoms, studies=14)
     if phantoms == "pairs":
         assert "earlier=@" in demo.commands[1] and demo.earlier_report
     else:

@@ -41,8 +41,10 @@ def fit_vote(network: Network, data: TrainData) -> list[str]:
         ]
     if rows := data.dist.gather(rows)[: vote.n_support]:
         *columns, _ = zip(*rows, strict=True)
-        tensors = (torch.from_numpy(np.array(column)).to(network.device) for column in columns)
-        vote.fit(*tensors, embedded=embedded_answers(network))
+        seen, asked, labels = (
+            torch.from_numpy(np.array(column)).to(network.device) for column in columns
+        )
+        vote.fit(seen, asked, labels, embedded_answers(network))
     return [study for *_, study in rows]
 
 
