@@ -22,9 +22,9 @@ WRITERS = ("report-small", "report-tuned")  # the composer, and the decoder
 # The paper's model has no plan and no check, and reads no context. The schedule is shortened.
 PAPER = [
     *("model.findings.derive=false", "model.findings.lead=false", "model.context=false"),
-    *("text.clean_reports=false", "decoding.check=false", "model.vision.layers=null"),
-    *("model.writer=decoder", "model.decoder.layers=2", "train.epochs=2", "train.select=bleu_4"),
-    *("decoding.beams=1", "decoding.min_tokens=36", "decoding.half_weights=false"),
+    *("text.clean_reports=false", "decoding.check=false"),
+    *("model.writer=decoder", "model.decoder.layers=2", "train.epochs=8", "train.select=bleu_4"),
+    *("decoding.beams=1", "decoding.min_tokens=36"),
 ]
 ABLATION = {
     "visual": ["model.contrast.weight=0", "model.prior.neighbours=0"],

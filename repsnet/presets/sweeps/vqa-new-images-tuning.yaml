@@ -1,4 +1,4 @@
-# What vqa-new-images was chosen from, on two CPU cores. Run it on a dataset that is split by image.
+# Changes to vqa-small for new images, on two CPU cores. Run it on a dataset split by image.
 base: vqa-small
 model: {vision: {grid: 7}}
 train: {epochs: 6}

@@ -1,4 +1,4 @@
-# What vqa-tuned was chosen from, on two CPU cores: one change at a time.
+# Changes to vqa-small for questions about known images, one at a time, on two CPU cores.
 base: vqa-small
 model: {vision: {grid: 7}}  # half the cost
 sweep: {test: none}
