@@ -23,7 +23,8 @@ WRITERS = ("report-small", "report-tuned")  # the composer, and the decoder
 PAPER = [
     *("model.findings.derive=false", "model.findings.lead=false", "model.context=false"),
     *("text.clean_reports=false", "decoding.check=false"),
-    *("model.writer=decoder", "model.decoder.layers=2", "train.epochs=8", "train.select=bleu_4"),
+    *("model.writer=decoder", "model.decoder.layers=2", "train.epochs=8"),
+    "train.select=findings_f1_micro",  # by word overlap, the first epoch's one template would win
     *("decoding.beams=1", "decoding.min_tokens=36"),
 ]
 ABLATION = {
