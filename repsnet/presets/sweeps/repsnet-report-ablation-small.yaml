@@ -3,15 +3,16 @@
 base: report-small
 text: {clean_reports: false}
 model:
-  vision: {layers: null}
   context: false
   findings: {derive: false, lead: false}
   writer: decoder
   decoder: {layers: 2}
   prior: {source: own, dropout: 0}
-train: {epochs: 2, select: bleu_4}
+train:
+  epochs: 8
+  select: findings_f1_micro  # by word overlap, the first epoch's one template would win
 decoding: {beams: 1, min_tokens: 36, check: false}
-sweep: {seeds: 3, objective: bleu_4}
+sweep: {seeds: 3, objective: findings_f1_micro}
 space:
   stage:  # each row adds to the one before
     options:
