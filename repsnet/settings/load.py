@@ -8,6 +8,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from numbers import Number
 from pathlib import PurePath
+from typing import get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -128,7 +129,7 @@ def _from_text(key: str, text: str) -> object:
     """An override's value. It stays text until pydantic types it: output=2024 is a path."""
     if text == "null":
         return None
-    if key in ("train.select", "images.windows"):
+    if get_origin(_TYPES.get(key)) is tuple:
         return [name.strip() for name in text.strip("[]").split(",") if name.strip()]
     return text
 

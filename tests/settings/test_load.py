@@ -21,6 +21,11 @@ def test_a_file_builds_on_its_base_and_overrides_win(tmp_path):
     assert settings.model.vision.backbone == "random:vit"
 
 
+@pytest.mark.parametrize(("text", "blocks"), [("[]", ()), ("[4, 8]", (4, 8)), ("4", (4,))])
+def test_joined_blocks_are_typed_as_a_list(text, blocks):
+    assert load_settings("vqa-med", [f"model.vision.joined={text}"]).model.vision.joined == blocks
+
+
 @pytest.mark.parametrize(("text", "windows"), [("[]", ()), ("brain, bone", ("brain", "bone"))])
 def test_windows_are_typed_as_a_list(text, windows):
     assert load_settings("debug", [f"images.windows={text}"]).images.windows == windows
