@@ -10,6 +10,7 @@ import torch
 
 from repsnet.devices import computing_in, cpu_has_bf16, inference_dtype
 from repsnet.models.cpu_kernels import CpuKernels, has_kernels
+from repsnet.models.gpu_path import takes_gpu_path
 from repsnet.settings.schema import Settings
 
 
@@ -22,7 +23,7 @@ def backbone_dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def image_dtype(settings: Settings, device: torch.device) -> torch.dtype:
     """The image encoder's, which is bf16 on a processor that has it too."""
-    if device.type != "cpu":
+    if takes_gpu_path(device):
         return backbone_dtype(settings, device)
     wanted = settings.decoding.half_weights and settings.train.precision != "fp32"
     rounds = wanted and cpu_has_bf16() and not _rounds_by_itself(settings)
@@ -41,7 +42,7 @@ def encoding_in(
 @contextmanager
 def encoding_images(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
     """For the pass of an image encoder that is not learning, in `image_dtype`."""
-    fast = device.type == "cpu" and has_kernels()
+    fast = not takes_gpu_path(device) and has_kernels()
     with computing_in(dtype, device), CpuKernels(dtype) if fast else nullcontext():
         yield
 

@@ -149,7 +149,8 @@ class PeakBytes(TorchDispatchMode):
 
 
 def _storages(tree: object) -> dict[int, torch.UntypedStorage]:
-    storages = (one.untyped_storage() for one in tree_leaves(tree) if isinstance(one, Tensor))
+    tensors = (one for one in tree_leaves(tree) if isinstance(one, Tensor))
+    storages = (one.untyped_storage() for one in tensors if not one.is_mkldnn)  # those hide theirs
     return {id(storage): storage for storage in storages}
 
 
