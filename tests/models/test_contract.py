@@ -80,6 +80,7 @@ def debug_size(model):
         return ["images.size=64", "model.vlm.backbone=random:idefics3"]
     architectures = ("resnext", "cvt", "vit", "dino", "gpt2")
     overrides = ["images.size=64", "model.width=16", "model.vision.grid=4"]
+    overrides += ["model.vision.joined=[1]"] * bool(model.vision.joined)
     for role in ("vision", "text", "decoder"):
         if backbone := getattr(model, role).backbone:
             kind = next((name for name in architectures if name in backbone), "bert")
