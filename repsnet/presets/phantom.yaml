@@ -1,6 +1,6 @@
 # The demo's model for synthetic phantoms, whose short reports need little of a decoder.
 model:
-  vision: {layers: 9}  # with 6, a heatmap's peak misses the finding twice as often
+  vision: {layers: 9}  # with 6, a heatmap's peak often misses the finding
   width: 256
   classifier_width: 256
   dropout: 0.1
