@@ -88,7 +88,11 @@ def test_studies_are_drafted_signed_delivered_and_learned_from(
         page.goto(url)
         page.get_by_role("button", name="ana").click()
         expect(page.locator("nav .user")).to_have_text("Ana Reader")
-        expect(page.locator("#studies .state.drafted")).to_have_count(20)
+        expect(page.locator("#studies .state:is(.drafted, .undrafted)")).to_have_count(20)
+        # About one familiar image in a hundred is taken for a strange one.
+        held_back = page.locator("#studies tr", has=page.locator(".state.undrafted"))
+        assert len(notes := held_back.all_inner_texts()) <= 2
+        assert all("unlike anything" in note for note in notes)
 
         study = next(it for it in studies if it.lesion.finding == "effusion")
         row = page.locator("#studies tr", has_text=study.accession)
