@@ -368,3 +368,17 @@ def components(debug_settings):
         )
 
     return make
+
+
+@pytest.fixture(scope="session")
+def nearly():
+    """A batch or a thread adds up in another order, and replies round some numbers to four places."""
+
+    def loosened(tree):
+        if isinstance(tree, dict):
+            return {key: loosened(value) for key, value in tree.items()}
+        if isinstance(tree, list):
+            return list(map(loosened, tree))
+        return pytest.approx(tree, abs=2e-4) if isinstance(tree, float) else tree
+
+    return loosened

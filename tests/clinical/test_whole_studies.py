@@ -145,19 +145,12 @@ def drafted(store, accession):
     return store.open(until(entry).id, ANN)
 
 
-def nearly(reply):
-    """As JSON whose numbers may differ in their last digits, as a sum's do between threads."""
-    return json.loads(
-        reply.model_dump_json(), parse_float=lambda it: pytest.approx(float(it), abs=2e-3)
-    )
-
-
 def answers(report):
     return [section.answer.model_dump(exclude={"evidence"}) for section in report.sections]
 
 
 def test_a_series_as_files_or_a_zip_and_a_clip_get_the_reply_of_predict(
-    client, whole_model, volume, zipped, clip
+    client, whole_model, volume, zipped, clip, nearly
 ):
     shuffled = sorted(volume.iterdir(), key=lambda file: file.name[::-1])
     for source, files, length in (
@@ -166,10 +159,10 @@ def test_a_series_as_files_or_a_zip_and_a_clip_get_the_reply_of_predict(
         (clip, [clip], 70),
     ):
         reply = client.post("/v1/answer", files=parts(files), data={"heatmaps": True}).json()
-        assert reply == nearly(whole_model.answer(source, heatmaps=True))
+        assert reply == nearly(whole_model.answer(source, heatmaps=True).model_dump(mode="json"))
         assert reply["series"][0]["read"] == list(range(length))
     similar = client.post("/v1/similar", files=parts([zipped])).json()
-    assert similar == nearly(whole_model.similar(volume))
+    assert similar == nearly(whole_model.similar(volume).model_dump(mode="json"))
 
 
 def test_the_page_gets_every_slice_with_its_values_and_every_frame(client, volume, zipped, clip):
@@ -204,7 +197,7 @@ def test_an_earlier_study_is_read_as_predict_does_and_a_wrong_one_is_refused(
     sent = parts(new) + parts(old, "earlier")
     reply = client.post("/v1/answer", files=sent, data={"earlier_report": OLD_REPORT}).json()
     expected = whole_model.answer(new, earlier=old, earlier_report=OLD_REPORT)
-    assert reply["compared"] and reply == nearly(expected)
+    assert reply["compared"] and reply == expected.model_dump(mode="json")
     as_file = [*sent, ("earlier_report", ("report.txt", OLD_REPORT.encode("utf-16")))]
     assert client.post("/v1/answer", files=as_file).json() == reply
     assert client.post("/v1/pictures", files=sent).json()["earlier"]["pictures"]
@@ -217,7 +210,7 @@ def test_an_earlier_study_is_read_as_predict_does_and_a_wrong_one_is_refused(
     for at, content in enumerate(copy_of(sorted(volume.iterdir())[:50], "BEFORE")):
         (tmp_path / f"{at}.dcm").write_bytes(content)
     sent = parts(volume.iterdir()) + parts(tmp_path.iterdir(), "earlier")
-    expected = nearly(whole_model.answer(volume, earlier=tmp_path))
+    expected = whole_model.answer(volume, earlier=tmp_path).model_dump(mode="json")
     assert client.post("/v1/answer", files=sent).json() == expected
 
 
@@ -239,7 +232,7 @@ def test_no_pool_of_one_model_reaches_another_in_a_roll_out(
         "/v1/answer", files=parts([zipped])
     )
     if settles:
-        assert response.json() == nearly(newer.answer(volume))
+        assert response.json() == newer.answer(volume).model_dump(mode="json")
         assert seen == [True] * 6 + [False]  # the third part is refused, and it starts again
     else:
         assert (response.status_code, "was replaced" in response.text) == (503, True)
@@ -263,7 +256,7 @@ def test_a_series_stays_in_the_pacs_and_its_slices_come_from_there(
             slices = lines(desk.get(f"{path}/slices", params=block))
             assert np.array_equal(list(map(hounsfield, slices)), stored_values(volume)[first:][:5])
         cases = desk.post(f"{path}/similar", json={}).json()["cases"]
-        assert cases == nearly(whole_model.similar(volume))["cases"]
+        assert cases == whole_model.similar(volume).model_dump(mode="json")["cases"]
         assert desk.get(f"{path}/slices", params={"revision": 9}).status_code == 409
         assert desk.get(f"{path}/slices", params=seen | {"series": 1}).status_code == 404
         orthanc.stop()

@@ -52,20 +52,6 @@ def dicom():
 
 
 @pytest.fixture(scope="session")
-def nearly():
-    """A batch adds up in another order, and replies round some numbers to four places."""
-
-    def loosened(tree):
-        if isinstance(tree, dict):
-            return {key: loosened(value) for key, value in tree.items()}
-        if isinstance(tree, list):
-            return list(map(loosened, tree))
-        return pytest.approx(tree, abs=2e-4) if isinstance(tree, float) else tree
-
-    return loosened
-
-
-@pytest.fixture(scope="session")
 def events():
     """Reads a response's server-sent events as (name, data)."""
 
