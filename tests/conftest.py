@@ -372,7 +372,7 @@ def components(debug_settings):
 
 @pytest.fixture(scope="session")
 def nearly():
-    """A batch or a thread adds up in another order, and replies round some numbers to four places."""
+    """Batches and threads add up in another order, and replies round to four places."""
 
     def loosened(tree):
         if isinstance(tree, dict):
