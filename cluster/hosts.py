@@ -76,7 +76,9 @@ class Host:
     def boot(self) -> None:
         if self.name == SWITCH:
             self._start_init(["unshare", "--map-root-user"])
-            self.ip("link add name lan type bridge", *_plugged("lan", SWITCH_ADDRESS))
+            # A bridge otherwise takes a cable's address, and loses it when that host restarts.
+            bridge = "link add name lan address 02:00:00:00:00:01 type bridge"
+            self.ip(bridge, *_plugged("lan", SWITCH_ADDRESS))
             return
         for name in ("home", "tmp"):
             (self.disk / name).mkdir(parents=True, exist_ok=True)
