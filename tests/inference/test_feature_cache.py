@@ -22,9 +22,9 @@ def test_what_one_node_encodes_another_reads(store, tmp_path, monkeypatch):
     assert FeatureCache("other weights", store).missing([FIRST]) == [FIRST]
 
 
-def test_a_node_fetches_from_s3_only_once(bucket, tmp_path, monkeypatch):
+def test_a_node_fetches_from_s3_only_once(bucket, disk, tmp_path, monkeypatch):
     FeatureCache("weights", bucket).write(FIRST, TOKENS)
-    monkeypatch.setenv("REPSNET_CACHE", str(tmp_path))
+    monkeypatch.setenv("REPSNET_CACHE", str(tmp_path / "another node"))
     cache = FeatureCache("weights", bucket)
     cache.read(FIRST)
     files.remove_tree(files.join(bucket, "features-1"))
